@@ -1,0 +1,93 @@
+"""Write one input: ``python -m benchmark.data PATH KIND SIZE PACKING FILES``."""
+
+import gzip
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
+
+from benchmark.data import Dataset, keys, prose, tables
+
+
+def first_rows(chunks: Iterable[bytes], rows: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        if (found := chunk.count(b"\n")) >= rows:
+            yield b"".join(chunk.splitlines(keepends=True)[:rows])
+            return
+        yield chunk
+        rows -= found
+
+
+def first_bytes(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """The fewest whole lines that hold ``size`` bytes."""
+    for chunk in chunks:
+        if len(chunk) >= size:
+            yield chunk[: chunk.index(b"\n", size - 1) + 1]
+            return
+        yield chunk
+        size -= len(chunk)
+
+
+def content(kind: str, size: int) -> Iterator[bytes]:
+    """The input as chunks of whole lines. It depends on the arguments alone."""
+    rng = np.random.default_rng(zlib.crc32(kind.encode()))
+    if kind in tables.GENERATORS:
+        rows = first_rows(tables.GENERATORS[kind](rng, size), size)
+        return chain([tables.HEADERS.get(kind, b"")], rows)
+    if kind in prose.LANGUAGES:
+        return first_bytes(prose.prose(rng, prose.LANGUAGES[kind]), size)
+    return first_bytes(keys.keys(rng, keys.SHAPES[kind]), size)
+
+
+def quoted(chunk: bytes) -> bytes:
+    if not chunk:
+        return chunk
+    return b'"' + chunk[:-1].replace(b",", b'","').replace(b"\n", b'"\n"') + b'"\n'
+
+
+def write_files(source: Path, directory: Path, files: int) -> None:
+    """Cut ``source`` at line ends into files of about equal size."""
+    directory.mkdir()
+    size = source.stat().st_size
+    with source.open("rb") as lines:
+        for number in range(files):
+            missing = size * (number + 1) // files - lines.tell()
+            piece = lines.read(missing - 1) + lines.readline() if missing > 0 else b""
+            (directory / f"{number:06}.txt").write_bytes(piece)
+
+
+def write_parquet(source: Path, path: Path) -> None:
+    with (
+        pyarrow.csv.open_csv(source, pyarrow.csv.ReadOptions(block_size=2**24)) as batches,
+        pyarrow.parquet.ParquetWriter(path, batches.schema) as writer,
+    ):
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def write(dataset: Dataset, path: Path) -> None:
+    chunks = content(dataset.kind, dataset.size)
+    if dataset.packing == "quoted":
+        chunks = map(quoted, chunks)
+    elif dataset.packing == "one-line":
+        chunks = chain((chunk.replace(b"\n", b" ") for chunk in chunks), [b"\n"])
+    plain = path.with_name(f"{path.name}.plain")
+    with gzip.open(plain, "wb", 1) if dataset.packing == "gzip" else plain.open("wb") as file:
+        file.writelines(chunks)
+    if dataset.packing == "files":
+        write_files(plain, path, dataset.files)
+    elif dataset.packing == "parquet":
+        write_parquet(plain, path)
+    else:
+        plain.rename(path)
+    plain.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    path, kind, size, packing, files = sys.argv[1:]
+    write(Dataset(kind, int(size), packing, int(files)), Path(path))
