@@ -1,0 +1,1 @@
+"""The spillmr jobs that the suites run."""

@@ -1,0 +1,58 @@
+"""The Python jobs that are compared with other MapReduce tools."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import spillmr
+
+from benchmark.functions import median, sessions, spending
+
+
+class WordCount(spillmr.Job):
+    """How often each lower-cased token occurs."""
+
+    def mapper(self, path: str, line: str) -> Iterator[tuple[str, int]]:
+        for word in line.lower().split():
+            yield word, 1
+
+    reducer = spillmr.Sum()
+
+
+class Median(spillmr.Job):
+    """The median response size for each user."""
+
+    def mapper(self, path: str, line: str) -> Iterator[tuple[str, int]]:
+        user, _, _, sent = line.split(",")
+        yield user, int(sent)
+
+    def reducer(self, user: str, sizes: Iterator[int]) -> Iterator[tuple[str, int]]:
+        yield user, median(sizes)
+
+
+class Sessions(spillmr.Job):
+    """Sessions for each user and device."""
+
+    sort_values = True
+
+    def mapper(self, path: str, line: str) -> Iterator[tuple[tuple[str, str], tuple[int, str]]]:
+        user, device, time, page = line.split()
+        yield (user, device), (int(time), page)
+
+    def reducer(
+        self, key: tuple[str, str], clicks: Iterator[tuple[int, str]]
+    ) -> Iterator[tuple[tuple[str, str], tuple[int, str]]]:
+        yield key, sessions(clicks)
+
+
+class Spending(spillmr.Job):
+    """Events and money spent for each user."""
+
+    input_format = "jsonl"
+
+    def mapper(self, path: str, event: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+        yield event["user"], {"action": event["action"], "cents": event["item"]["cents"]}
+
+    def reducer(
+        self, user: str, events: Iterator[dict[str, Any]]
+    ) -> Iterator[tuple[str, tuple[int, int]]]:
+        yield user, spending(events)

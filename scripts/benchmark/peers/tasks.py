@@ -1,0 +1,57 @@
+"""The Python workloads as plain functions, for the peers that chain map, group and reduce."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from benchmark.functions import median, sessions, spending
+
+
+class Grouping(NamedTuple):
+    pair: Callable[[str], tuple[Any, Any]]
+    reduce: Callable[[Iterable[Any]], Any]
+    line: Callable[[tuple[Any, Any]], str]
+
+
+def words(line: str) -> list[str]:
+    return line.lower().split()
+
+
+def visit(line: str) -> tuple[str, int]:
+    user, _, _, sent = line.split(",")
+    return user, int(sent)
+
+
+def click(line: str) -> tuple[tuple[str, str], tuple[int, str]]:
+    user, device, time, page = line.split()
+    return (user, device), (int(time), page)
+
+
+def event(line: str) -> tuple[str, dict[str, Any]]:
+    event = json.loads(line)
+    return event["user"], {"action": event["action"], "cents": event["item"]["cents"]}
+
+
+def sorted_sessions(clicks: Iterable[tuple[int, str]]) -> tuple[int, str]:
+    return sessions(sorted(clicks))
+
+
+def pair_line(row: tuple[str, int]) -> str:
+    return f"{row[0]}\t{row[1]}"
+
+
+def sessions_line(row: tuple[tuple[str, str], tuple[int, str]]) -> str:
+    (user, device), (count, page) = row
+    return f"{user}\t{device}\t{count}\t{page}"
+
+
+def spending_line(row: tuple[str, tuple[int, int]]) -> str:
+    user, (count, cents) = row
+    return f"{user}\t{count}\t{cents}"
+
+
+GROUPINGS = {
+    "median": Grouping(visit, median, pair_line),
+    "sessions": Grouping(click, sorted_sessions, sessions_line),
+    "spending": Grouping(event, spending, spending_line),
+}
