@@ -1,0 +1,1 @@
+"""The suites: each module lists its ``WORKLOADS``."""
