@@ -1,0 +1,86 @@
+"""MapReduce in Python for data larger than RAM."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from spillmr.aggregates import By, Count, First, Last, Max, Mean, Min, Sum, Top
+    from spillmr.api.run import run
+    from spillmr.engine.reduce_forms import GroupBatch
+    from spillmr.errors import (
+        BadRecord,
+        DamagedError,
+        InputError,
+        JobError,
+        MemoryLimitError,
+        OutputBusyError,
+        OutputError,
+        SpillmrError,
+        UsageError,
+        WorkerError,
+    )
+    from spillmr.job import Input, Job, Pipeline
+    from spillmr.policies import Partitioner, Source, Store
+    from spillmr.results.result import Result, open_result
+
+__all__ = [
+    "BadRecord",
+    "By",
+    "Count",
+    "DamagedError",
+    "First",
+    "GroupBatch",
+    "Input",
+    "InputError",
+    "Job",
+    "JobError",
+    "Last",
+    "Max",
+    "Mean",
+    "MemoryLimitError",
+    "Min",
+    "OutputBusyError",
+    "OutputError",
+    "Partitioner",
+    "Pipeline",
+    "Result",
+    "Source",
+    "SpillmrError",
+    "Store",
+    "Sum",
+    "Top",
+    "UsageError",
+    "WorkerError",
+    "open_result",
+    "run",
+]
+
+# Cheapest first: `import spillmr` and `spillmr --help` must not pay for numpy and pyarrow.
+_HOMES = (
+    "errors",
+    "aggregates",
+    "job",
+    "policies",
+    "results.result",
+    "api.run",
+    "engine.reduce_forms",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("builtins", "testing"):
+            return importlib.import_module(f"spillmr.{name}")
+        if name in __all__:
+            for home in _HOMES:
+                module = importlib.import_module(f"spillmr.{home}")
+                if hasattr(module, name):
+                    globals()[name] = getattr(module, name)
+                    return globals()[name]
+        raise AttributeError(f"module 'spillmr' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
