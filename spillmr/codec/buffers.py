@@ -1,0 +1,143 @@
+"""Zero-copy views between Arrow's binary arrays and numpy, and tricks on their bytes."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Column: TypeAlias = pa.Array
+Numbers: TypeAlias = NDArray[Any]
+
+_LEADING_BYTES = np.array([((1 << 8 * n) - 1) << 64 - 8 * n for n in range(9)], np.uint64)
+_PAST_THE_END = 1 << 31
+
+
+def offsets_of(column: Column) -> Numbers:
+    """Where each value starts in the column's data buffer, and where the last one ends."""
+    if not len(column):
+        return np.zeros(1, np.int32)
+    kind = np.dtype(np.int64 if column.type == pa.large_binary() else np.int32)
+    return np.frombuffer(column.buffers()[1], kind, len(column) + 1, column.offset * kind.itemsize)
+
+
+def lengths_of(column: Column) -> Numbers:
+    offsets = offsets_of(column)
+    return offsets[1:] - offsets[:-1]
+
+
+def bytes_of(column: Column) -> Numbers:
+    """The bytes of all the column's values, end to end."""
+    offsets = offsets_of(column)
+    start, size = int(offsets[0]), int(offsets[-1] - offsets[0])
+    if not size:
+        return np.empty(0, np.uint8)
+    return np.frombuffer(column.buffers()[2], np.uint8, size, start)
+
+
+def binary_from(data: Any, offsets: Numbers) -> Column:
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def binary_from_records(records: Numbers) -> Column:
+    """Each item of a fixed-width numpy array as one binary value."""
+    width = records.itemsize
+    offsets = np.arange(0, (len(records) + 1) * width, width, dtype=np.int32)
+    return binary_from(records.view(np.uint8), offsets)
+
+
+def ending_at(data: Any, ends: Numbers) -> Column:
+    """`data` cut into values that end at these positions."""
+    offsets = np.empty(len(ends) + 1, np.int32)
+    offsets[0], offsets[1:] = 0, ends
+    return binary_from(data, offsets)
+
+
+def one_value(data: bytes) -> Column:
+    return binary_from(data, np.array([0, len(data)], np.int32))
+
+
+def spans(data: Any, starts: Numbers, ends: Numbers) -> Column:
+    """Copies of `data[start:end]` for ascending spans that do not overlap."""
+    if not len(starts):
+        return pa.array([], pa.binary())
+    edges = np.empty(2 * len(starts), np.int32)
+    edges[0::2], edges[1::2] = starts, ends
+    # Viewed so, the spans alternate with the gaps between them.
+    every_other = np.arange(0, len(edges), 2, dtype=np.int32)
+    return pc.take(binary_from(data, edges), every_other, boundscheck=False)
+
+
+def take(column: Column, rows: Numbers) -> Column:
+    """`column[rows]`. Numpy moves values of one width two to three times as fast as Arrow."""
+    if len(rows) > 1000 and column.type == pa.binary() and not column.null_count:
+        data = bytes_of(column)
+        width, remainder = divmod(len(data), len(column))
+        if width and not remainder and (lengths_of(column) == width).all():
+            return binary_from_records(data.view(f"V{width}").take(rows))
+    return pc.take(column, rows, boundscheck=False)
+
+
+def load_words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
+    """The 8 bytes from each start as a big-endian number, with zeros past that value's length."""
+    if len(data) < 8:
+        data = np.concatenate([data, np.zeros(8, np.uint8)])
+    last = len(data) - 8
+    unaligned: Numbers = np.ndarray((last + 1,), "V8", data, strides=(1,))
+    words = unaligned[np.minimum(starts, last, dtype=np.intp)].view(">u8").astype(np.uint64)
+    if len(late := np.flatnonzero(starts > last)):
+        words[late] <<= (np.minimum(starts[late] - last, 7) * 8).astype(np.uint64)
+    if len(words) and lengths.min() < 8:
+        words &= leading_bytes(lengths)
+    return words
+
+
+def leading_bytes(lengths: Numbers) -> Numbers:
+    """Masks that keep each word's first `length` bytes."""
+    return _LEADING_BYTES.take(lengths, mode="clip")
+
+
+def holds_any(column: Column, wanted: bytes) -> bool:
+    """Whether any value may hold one of these bytes: a quick test before slow replacing."""
+    data = bytes_of(column)
+    if not len(data):
+        return False
+    least = data.min()
+    return any((data == byte).any() for byte in wanted if byte >= least)
+
+
+def is_utf8(column: Column) -> bool:
+    try:
+        column.view(pa.binary()).cast(pa.string())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def prepend(prefix: bytes, column: Column) -> Column:
+    return pc.binary_replace_slice(column, 0, 0, prefix)
+
+
+def append(column: Column, suffix: bytes) -> Column:
+    return pc.binary_replace_slice(column, _PAST_THE_END, _PAST_THE_END, suffix)
+
+
+def drop_first_byte(column: Column) -> Column:
+    return pc.binary_replace_slice(column, 0, 1, b"")
+
+
+def drop_last_byte(column: Column) -> Column:
+    return pc.binary_replace_slice(column, -1, _PAST_THE_END, b"")
+
+
+def join(pieces: list[Column | bytes], separator: bytes = b"") -> Column:
+    """Row by row, the pieces end to end. At least one is a column."""
+    merged: list[Column | bytes] = []
+    for piece in pieces:
+        if not separator and isinstance(piece, bytes) and merged and isinstance(merged[-1], bytes):
+            merged[-1] += piece
+        else:
+            merged.append(piece)
+    return pc.binary_join_element_wise(*merged, separator) if len(merged) > 1 else merged[0]

@@ -1,0 +1,175 @@
+"""Result values as text, and the *shapes* that turn the text back into the same values.
+
+A scalar's shape is its type's name. A container is written as JSON; its shape is "json" if JSON
+alone restores it, else its kind and its items' shapes, such as `("tuple", "json", "date")`. When
+all items share a shape it is given once. Nothing here unpickles or runs anything.
+"""
+
+import base64
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import cycle
+from typing import Any, TypeAlias
+
+import msgspec
+
+from spillmr.codec.keys import KeyTypeError, encode_key, type_name
+from spillmr.errors import JobError
+
+Shape: TypeAlias = str | tuple[Any, ...]
+
+TSV_ESCAPES = ((b"\\", b"\\\\"), (b"\t", b"\\t"), (b"\n", b"\\n"), (b"\r", b"\\r"))
+TSV_NONE = b"\\N"
+SCALAR_TYPES = (str, bytes, int, float, date, Decimal, type(None))
+
+_LONGEST_JSON_INTEGER = 4000  # In bits; Python refuses to print very long ints.
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+def spell_cell(value: Any, raw: bool) -> tuple[bytes | None, Shape]:
+    """A value's text and shape. Unless `raw`, the text is valid UTF-8."""
+    if isinstance(value, str | bytes):
+        is_text = isinstance(value, str)
+        data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
+        if raw or _is_utf8(data):
+            return data, "str" if is_text else "bytes"
+        return base64.b64encode(data), "base64-str" if is_text else "base64"
+    if value is None:
+        return None, "none"
+    if isinstance(value, bool):
+        return b"true" if value else b"false", "bool"
+    if isinstance(value, int):
+        return str(Decimal(value)).encode(), "int"
+    if isinstance(value, float):
+        return float.__repr__(value).encode(), "float"
+    if isinstance(value, date):
+        return value.isoformat().encode(), "datetime" if isinstance(value, datetime) else "date"
+    if isinstance(value, Decimal):
+        # Positional, as people write amounts, unless that would be absurdly long.
+        positional = value.is_finite() and abs(value.adjusted()) < 100
+        return format(value, "f" if positional else "").encode(), "decimal"
+    try:
+        plain, shape = _to_json(value)
+    except RecursionError:
+        raise JobError("a result contains itself, or is nested too deeply") from None
+    return msgspec.json.encode(plain), shape
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def named_fields(value: Any) -> tuple[list[str], tuple[Any, ...]] | None:
+    """The names and values of a named tuple or a dataclass."""
+    if isinstance(value, tuple):
+        return (list(value._fields), tuple(value)) if hasattr(value, "_fields") else None
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+        return names, tuple(getattr(value, name) for name in names)
+    return None
+
+
+def _to_json(value: Any) -> tuple[Any, Shape]:
+    kind = type(value)
+    if (
+        (kind is str and value.isascii())
+        or (kind is int and value.bit_length() < _LONGEST_JSON_INTEGER)
+        or (kind is float and math.isfinite(value))
+        or kind is bool
+        or value is None
+    ):
+        return value, "json"
+    if isinstance(value, list):
+        return _items_to_json("list", value)
+    if isinstance(value, dict):
+        if all(type(key) is str and _to_json(key)[1] == "json" for key in value):
+            items, shape = _items_to_json("object", value.values())
+            return dict(zip(value, items, strict=True)), shape
+        return _items_to_json("dict", value.items())
+    if isinstance(value, tuple):
+        return _items_to_json("tuple", value)
+    if isinstance(value, SCALAR_TYPES):
+        text, shape = spell_cell(value, raw=False)
+        assert text is not None
+        if shape == "str":
+            return text.decode(), "json"
+        if kind not in (int, float) and shape in ("int", "float"):  # Such as numpy.float64.
+            return _to_json(parse_cell(text, shape))
+        return text.decode(), shape
+    if isinstance(value, set | frozenset):
+        name = "set" if isinstance(value, set) else "frozenset"
+        return _items_to_json(name, sorted(value, key=_set_order))
+    if fields := named_fields(value):
+        return _items_to_json("tuple", fields[1])
+    raise JobError(
+        f"a value of type {type_name(value)} cannot be a result; yield key types, or lists, "
+        "tuples, sets and dicts of them"
+    )
+
+
+def _set_order(item: Any) -> bytes:
+    """An order that does not depend on PYTHONHASHSEED."""
+    try:
+        return encode_key(item)
+    except KeyTypeError:
+        return msgspec.json.encode(_to_json(item))
+
+
+def _items_to_json(kind: str, items: Iterable[Any]) -> tuple[list[Any], Shape]:
+    converted = list(map(_to_json, items))
+    plain, shapes = [item for item, _ in converted], [shape for _, shape in converted]
+    if len(set(shapes)) <= 1:
+        shapes = shapes[:1] or ["json"]
+    return plain, "json" if shapes == ["json"] and kind in ("list", "object") else (kind, *shapes)
+
+
+def _parse_int(text: bytes) -> int:
+    return int(text) if len(text) < 1000 else int(Decimal(text.decode()))
+
+
+PARSERS: dict[Shape, Callable[[bytes], Any]] = {
+    "str": lambda text: text.decode("utf-8", "surrogatepass"),
+    "bytes": bytes,
+    "base64": base64.b64decode,
+    "base64-str": lambda text: base64.b64decode(text).decode("utf-8", "surrogatepass"),
+    "int": _parse_int,
+    "float": float,
+    "bool": {b"true": True, b"false": False}.__getitem__,
+    "date": lambda text: date.fromisoformat(text.decode()),
+    "datetime": lambda text: datetime.fromisoformat(text.decode()),
+    "decimal": lambda text: Decimal(text.decode()),
+    "json": msgspec.json.decode,
+}
+
+
+def parse_cell(text: bytes | None, shape: Shape) -> Any:
+    if text is None:
+        return None
+    if isinstance(shape, str):
+        return PARSERS[shape](text)
+    return _from_json(msgspec.json.decode(text), shape)
+
+
+def _from_json(plain: Any, shape: Shape) -> Any:
+    if isinstance(shape, str):
+        return plain if shape == "json" else PARSERS[shape](plain.encode())
+    kind, shapes = shape[0], cycle(shape[1:])
+    if kind == "object":
+        return dict(zip(plain, map(_from_json, plain.values(), shapes), strict=True))
+    return (dict if kind == "dict" else _SEQUENCES[kind])(map(_from_json, plain, shapes))
+
+
+def unescape_tsv(cell: bytes) -> bytes | None:
+    if cell == TSV_NONE:
+        return None
+    pieces = cell.split(TSV_ESCAPES[0][1])
+    for plain, escaped in TSV_ESCAPES[1:]:
+        pieces = [piece.replace(escaped, plain) for piece in pieces]
+    return b"\\".join(pieces)

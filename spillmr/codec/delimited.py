@@ -1,0 +1,55 @@
+"""Lines and unquoted cells cut out of bytes with numpy, about twice as fast as a CSV parser."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column, Numbers
+
+NEWLINE = ord("\n")
+
+
+def count_byte(data: bytes | Numbers, byte: int) -> int:
+    if isinstance(data, bytes) and len(data) < 10_000:
+        return data.count(byte)
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
+
+
+def split_lines(data: bytes) -> Column:
+    """The lines of `data`, which ends with a newline, each with its newline."""
+    return buffers.ending_at(data, np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE) + 1)
+
+
+class Grid:
+    """The cells of lines that all have `width` of them."""
+
+    def __init__(self, data: bytes, ends: Numbers, width: int) -> None:
+        self._data, self._ends, self._width = data, ends, width
+        self.line_ends = ends[width - 1 :: width] + 1
+
+    @classmethod
+    def of(cls, data: bytes, delimiter: int, width: int) -> "Grid | None":
+        """None if some line has another number of cells. `data` ends with a newline."""
+        raw = np.frombuffer(data, np.uint8)
+        marks = raw == NEWLINE
+        lines = np.count_nonzero(marks)
+        marks |= raw == delimiter
+        ends = np.flatnonzero(marks)
+        if len(ends) != lines * width or (raw.take(ends[width - 1 :: width]) != NEWLINE).any():
+            return None
+        return cls(data, ends.astype(np.int32), width)
+
+    def lines(self) -> Column:
+        return buffers.ending_at(self._data, self.line_ends)
+
+    def columns(self, positions: Iterable[int]) -> list[Column]:
+        return [self._column(position) for position in positions]
+
+    def _column(self, position: int) -> Column:
+        ends = self._ends[position :: self._width]
+        if position:
+            starts = self._ends[position - 1 :: self._width] + 1
+        else:
+            starts = np.concatenate([np.zeros(1, np.int32), self.line_ends[:-1]])
+        return buffers.spans(self._data, starts, ends)

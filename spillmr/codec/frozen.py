@@ -1,0 +1,44 @@
+"""Values as they were at the `yield`: whatever could change later is pickled at once."""
+
+import pickle
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from spillmr.errors import JobError
+
+SMALL_IMMUTABLES = frozenset({int, float, bool, type(None), date, datetime, Decimal})
+
+
+class Pickled(bytes):
+    """The pickle of a value, standing in for it."""
+
+    __slots__ = ()
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return pickle.dumps(value, 5)
+    except Exception:
+        import cloudpickle  # Slower, but it handles lambdas and classes defined in a function.
+
+        try:
+            return cloudpickle.dumps(value, 5)
+        except Exception as error:
+            name = type(value).__name__
+            raise JobError(f"a value of type {name} cannot be pickled: {error}") from None
+
+
+def freeze(value: Any) -> Any:
+    kind = type(value)
+    if kind in SMALL_IMMUTABLES or kind is str or kind is bytes or kind is Pickled:
+        return value
+    if kind is tuple and all(type(v) in SMALL_IMMUTABLES or type(v) is str for v in value):
+        return value
+    return Pickled(dumps(value))
+
+
+def thaw(values: list[Any]) -> list[Any]:
+    if Pickled not in map(type, values):
+        return values
+    return [pickle.loads(value) if type(value) is Pickled else value for value in values]
