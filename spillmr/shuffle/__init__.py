@@ -1,0 +1,1 @@
+"""Combine, sort, spill and merge rows of key bytes. Knows nothing of jobs or the command line."""

@@ -1,0 +1,67 @@
+"""Which reducer gets each row."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.key_columns import first_bytes, hash_partitions
+from spillmr.codec.keys import LETTER_OF_BYTE
+from spillmr.shuffle.rows import SortedRows
+from spillmr.shuffle.runs import Spill, Storage
+
+Assign: TypeAlias = Callable[[SortedRows, int], Numbers]
+"""The partition of each row, in sorted order, given the number of partitions."""
+
+_SAMPLED_SPILLS = 256
+
+
+def letter_partitions(keys: Column, partitions: int) -> Numbers:
+    return np.frombuffer(LETTER_OF_BYTE, np.uint8).take(first_bytes(keys))
+
+
+BY_NAME = {"hash": hash_partitions, "first-letter": letter_partitions}
+
+
+def in_sorted_order(of_row: Numbers, batch: SortedRows) -> Numbers:
+    """Narrow, because numpy's stable sort of 16-bit numbers is a quick radix sort."""
+    narrow = of_row.astype(np.uint16)
+    return narrow if batch.positions is None else narrow.take(batch.positions)
+
+
+def range_boundaries(storage: Storage, spills: list[Spill], partitions: int) -> list[bytes]:
+    """Keys that cut one-run spills into partitions of about equal size.
+
+    Blocks' first keys are the sample. When blocks are too few, or their keys agree for as far as
+    the index keeps them, some blocks are read for more.
+    """
+    if partitions == 1:
+        return []
+    samples: list[tuple[bytes, float]] = []
+    chosen = spills[:: len(spills) // _SAMPLED_SPILLS + 1]
+    wanted = -(-32 * partitions // max(len(chosen), 1))
+    for spill in chosen:
+        index = storage.index(spill, 0)
+        blocks = index.blocks[:: len(index.blocks) // (8 * wanted) + 1]
+        if len({block.first_key for block in blocks}) >= max(wanted, 8):
+            keys = [block.first_key for block in blocks]
+        else:
+            blocks = blocks[:: len(blocks) // max(wanted, 8) + 1]
+            keys = [
+                key[:4096]
+                for rows in storage.read_blocks(spill, index, blocks)
+                for key in _spread(rows.keys, -(-max(wanted, 8) // len(blocks)))
+            ]
+        samples += [(key, spill.raw_size / len(keys)) for key in keys]
+    samples.sort()
+    if not samples:
+        return [b""] * (partitions - 1)
+    below = np.cumsum([weight for _, weight in samples])
+    cuts = np.searchsorted(below, below[-1] * np.arange(1, partitions) / partitions, "right")
+    return [samples[min(cut, len(samples) - 1)][0] for cut in cuts]
+
+
+def _spread(keys: Column, count: int) -> list[bytes]:
+    step = max(len(keys) // count, 1)
+    return keys.take(np.arange(0, len(keys), step)).to_pylist()

@@ -1,0 +1,203 @@
+"""The spill format: one sequence of bytes that holds a run for each partition.
+
+    run 0: blocks, index | run 1: blocks, index | ... | directory
+
+A block is an Arrow record batch, lz4-compressed unless that saves little. A run's index lists its
+schemas and its blocks, each with a checksum and its first key. The directory has a fixed-width
+entry per partition, so a reducer reads only what is its own, however many reducers there are.
+"""
+
+import struct
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import lz4.block
+import msgspec
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from spillmr.codec.buffers import Column
+from spillmr.codec.columns import cut_by_size
+from spillmr.errors import DamagedError
+from spillmr.policies import Store
+from spillmr.shuffle.rows import BYTES_TO_SORT_A_ROW, Rows
+from spillmr.units import MIB
+
+INDEXED_KEY_BYTES = 256
+"""An index keeps this much of a block's first key: a lower bound of the block's keys."""
+
+_ENTRY = struct.Struct("<QQQ")  # A run index's offset, size and checksum.
+_WORTH_COMPRESSING = 0.6
+_BLOCKS_BETWEEN_TRIALS = 32
+_WRITE_BYTES = MIB
+
+
+class Block(msgspec.Struct, array_like=True, gc=False):
+    offset: int
+    size: int
+    raw_size: int
+    checksum: int
+    schema: int
+    rows: int
+    first_key: bytes
+
+
+class RunIndex(msgspec.Struct, array_like=True):
+    schemas: list[bytes]
+    blocks: list[Block]
+
+
+_decode_index = msgspec.msgpack.Decoder(RunIndex).decode
+
+
+class Spill(msgspec.Struct):
+    """A finished spill."""
+
+    handle: Any = None
+    size: int = 0
+    raw_size: int = 0
+    rows: int = 0
+    runs: int = 0
+    partitions: int = 0
+    heaviest_block: int = 0
+    last_filled: int = -1
+    """The highest partition that has any rows."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where and how spills are written."""
+
+    store: Store
+    scratch: str
+    block_bytes: int
+
+    def write(self, runs: Iterable[Iterable[Rows]]) -> Spill:
+        writer = _SpillWriter(self.block_bytes)
+        writer.spill.handle = self.store.put(_in_large_writes(writer.chunks(runs)), self.scratch)
+        return writer.spill
+
+    def index(self, spill: Spill, partition: int) -> RunIndex:
+        at = spill.size - (spill.partitions - partition) * _ENTRY.size
+        entry = self.store.get(spill.handle, at, _ENTRY.size)
+        if len(entry) != _ENTRY.size:
+            raise _damaged(spill)
+        return _decode_index(self._checked(spill, *_ENTRY.unpack(entry)))
+
+    def _checked(self, spill: Spill, offset: int, size: int, checksum: int) -> bytes:
+        if offset + size > spill.size:
+            raise _damaged(spill)
+        data = self.store.get(spill.handle, offset, size)
+        if xxh3_64_intdigest(data) != checksum:
+            raise _damaged(spill)
+        return data
+
+    def read_blocks(self, spill: Spill, index: RunIndex, blocks: list[Block]) -> Iterator[Rows]:
+        schemas = [pa.ipc.read_schema(pa.py_buffer(schema)) for schema in index.schemas]
+        for block in blocks:
+            data = self._checked(spill, block.offset, block.size, block.checksum)
+            if block.size != block.raw_size:
+                data = lz4.block.decompress(data, block.raw_size)
+            yield Rows(pa.ipc.read_record_batch(pa.py_buffer(data), schemas[block.schema]))
+
+    def read(self, spill: Spill, partition: int = 0) -> Iterator[Rows]:
+        """A run's blocks, in order."""
+        index = self.index(spill, partition)
+        yield from self.read_blocks(spill, index, index.blocks)
+
+    def read_between(self, spill: Spill, low: bytes, high: bytes | None) -> Iterator[Rows]:
+        """The rows of a one-run spill with `low <= key < high`."""
+        index = self.index(spill, 0)
+        first_keys = [block.first_key for block in index.blocks]
+        start = max(bisect_left(first_keys, low[:INDEXED_KEY_BYTES]) - 1, 0)
+        stop = len(first_keys) if high is None else bisect_left(first_keys, high)
+        for rows in self.read_blocks(spill, index, index.blocks[start:stop]):
+            keys = rows.keys
+            begin = 0 if keys[0].as_py() >= low else count_below(keys, low)
+            end = len(rows) if high is None or keys[-1].as_py() < high else count_below(keys, high)
+            if begin < end:
+                yield rows.slice(begin, end)
+
+
+def count_below(keys: Column, bound: bytes) -> int:
+    return bisect_left(keys, bound, key=pa.BinaryScalar.as_py)
+
+
+def _damaged(spill: Spill) -> DamagedError:
+    name = spill.handle if isinstance(spill.handle, str) else "a spill"
+    return DamagedError(f"checksum mismatch in {name}: scratch was damaged after it was written")
+
+
+def _in_large_writes(chunks: Iterator[Any]) -> Iterator[memoryview]:
+    """Join small chunks, since each write has a fixed cost. Large ones pass uncopied."""
+    held: list[Any] = []
+    size = 0
+    for chunk in chunks:
+        large = len(chunk) >= _WRITE_BYTES // 16
+        if held and (large or size >= _WRITE_BYTES):
+            yield memoryview(b"".join(held))
+            held, size = [], 0
+        if large:
+            yield memoryview(chunk).cast("B")
+        else:
+            held.append(chunk)
+            size += len(chunk)
+    yield memoryview(b"".join(held))
+
+
+class _SpillWriter:
+    def __init__(self, block_bytes: int) -> None:
+        self.spill = Spill()
+        self._block_bytes = block_bytes
+        self._blocks_until_trial = 0
+
+    def chunks(self, runs: Iterable[Iterable[Rows]]) -> Iterator[Any]:
+        spill, directory = self.spill, []
+        for partition, run in enumerate(runs):
+            index = RunIndex([], [])
+            for rows in run:
+                yield from self._blocks(rows, index)
+                del rows
+            if index.blocks:
+                spill.runs += 1
+                spill.last_filled = partition
+            encoded = msgspec.msgpack.encode(index)
+            directory.append(_ENTRY.pack(spill.size, len(encoded), xxh3_64_intdigest(encoded)))
+            spill.size += len(encoded)
+            yield encoded
+        spill.partitions = len(directory)
+        spill.size += len(directory) * _ENTRY.size
+        yield b"".join(directory)
+
+    def _blocks(self, rows: Rows, index: RunIndex) -> Iterator[Any]:
+        spill, batch, keys = self.spill, rows.batch, rows.keys
+        schema = batch.schema.serialize().to_pybytes()
+        if schema not in index.schemas:
+            index.schemas.append(schema)
+        schema_number = index.schemas.index(schema)
+        for start, stop in cut_by_size(batch, self._block_bytes, self._block_bytes // 16):
+            raw = batch.slice(start, stop - start).serialize()
+            data = self._compress(raw)
+            first_key = keys[start].as_buffer()[:INDEXED_KEY_BYTES].to_pybytes()
+            count, checksum = stop - start, xxh3_64_intdigest(data)
+            index.blocks.append(
+                Block(spill.size, len(data), len(raw), checksum, schema_number, count, first_key)
+            )
+            spill.size += len(data)
+            spill.raw_size += len(raw)
+            spill.rows += count
+            spill.heaviest_block = max(spill.heaviest_block, len(raw) + BYTES_TO_SORT_A_ROW * count)
+            yield data
+
+    def _compress(self, raw: pa.Buffer) -> Any:
+        """lz4 is slow on data that barely shrinks, so after such a block it rests for a while."""
+        if self._blocks_until_trial:
+            self._blocks_until_trial -= 1
+            return raw
+        packed = lz4.block.compress(raw, store_size=False)
+        if len(packed) <= _WORTH_COMPRESSING * len(raw):
+            return packed
+        self._blocks_until_trial = _BLOCKS_BETWEEN_TRIALS
+        return raw

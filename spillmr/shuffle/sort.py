@@ -1,0 +1,224 @@
+"""A stable sort of byte strings that spends its time in numpy's SIMD integer sort.
+
+Each round packs, into one integer per row: the row's class (rows that tied so far), as many of the
+next key bits as fit, how much of the key remains, and the row's number. Bits that are the same in
+every row are left out, so shared prefixes cost nothing and a digit costs four bits. Sorting the
+integers orders the rows; only rows that still tie go on to the next round.
+
+    key      bits that vary   row    sorted
+    "u17"    01 111           0      "u05" (1)
+    "u05"    00 101           1      "u17" (0)
+    "u21"    10 001           2      "u21" (2)
+
+The few rows that tie after several rounds go to Arrow's comparison sort.
+"""
+
+import os
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column, Numbers
+from spillmr.shuffle.rows import Rows, SortedRows
+
+FEW_ROWS = 300
+"""Below this, a round's fixed cost is more than a comparison sort's."""
+_ROUNDS = 4
+_BYTES_PER_ROUND = 30
+_MERGEABLE_RUNS = 64
+
+
+def sort_rows(rows: Rows, runs: int | None = None) -> SortedRows:
+    """Sort by key, then by order, then by position. `runs` says they are that many sorted runs."""
+    if runs == 1:
+        return in_order(rows)
+    positions, fresh = sort_bytes(rows.keys, runs)
+    if (order := rows.order) is not None:
+        if (spelling := rows.spelling) is not None:
+            spelling = _spell_as_first(spelling, positions, fresh)
+            rows = Rows.of(rows.keys, rows.values, spelling, order)
+        refine(order, positions, fresh.copy(), runs)
+    return SortedRows(rows, positions, fresh)
+
+
+def in_order(rows: Rows) -> SortedRows:
+    """Rows that are known to be sorted."""
+    fresh = np.ones(len(rows), bool)
+    fresh[1:] = _differs_from_previous(rows.keys)
+    return SortedRows(rows, None, fresh)
+
+
+def sort_bytes(column: Column, runs: int | None = None) -> tuple[Numbers, Numbers]:
+    """The positions that sort a binary column, and where each distinct value then starts."""
+    positions, fresh = np.arange(len(column)), np.zeros(len(column), bool)
+    fresh[:1] = True
+    refine(column, positions, fresh, runs, untouched=True)
+    return positions, fresh
+
+
+def _spell_as_first(spelling: Column, positions: Numbers, fresh: Numbers) -> Column:
+    """Give every row its key's first spelling, before sorting by order loses which that was."""
+    if fresh.all():
+        return spelling
+    first_of_row = np.empty_like(positions)
+    first_of_row[positions] = positions[fresh][np.cumsum(fresh) - 1]
+    return buffers.take(spelling, first_of_row)
+
+
+def refine(
+    column: Column,
+    positions: Numbers,
+    fresh: Numbers,
+    runs: int | None = None,
+    untouched: bool = False,
+) -> None:
+    """Sort each class of `positions` (one starts at each `fresh`) by `column`, in place."""
+    data, offsets = buffers.bytes_of(column), buffers.offsets_of(column)
+    starts, lengths = offsets[:-1] - offsets[0], offsets[1:] - offsets[:-1]
+    tied: Numbers | slice = slice(None) if untouched else np.flatnonzero(_in_a_tie(fresh))
+    depth = 0
+    for round_number in range(_ROUNDS):
+        rows = positions[tied]
+        if len(rows) < FEW_ROWS:
+            break
+        whole = untouched and not round_number
+        begin, left = (starts, lengths) if whole else (starts[rows], lengths[rows])
+        classes = None if whole else np.cumsum(fresh[tied], dtype=np.uint64)
+        if _share_a_word(data, begin + depth, left - depth):
+            depth = max(depth, _common_prefix(column if whole else buffers.take(column, rows)))
+        moves, fresh[tied], used = _sort_round(data, begin + depth, left - depth, classes, runs)
+        positions[tied] = moves if whole else rows.take(moves)
+        depth += used
+        if left.max() <= depth:
+            return
+        unsettled = np.flatnonzero(_in_a_tie(fresh[tied]))
+        unsettled = unsettled[left.take(moves.take(unsettled)) > depth]
+        tied = unsettled if isinstance(tied, slice) else tied[unsettled]
+        tied = tied[_in_a_mixed_class(column, positions[tied], fresh[tied])]
+    _compare_and_sort(column, positions, fresh, tied)
+
+
+def _in_a_tie(fresh: Numbers) -> Numbers:
+    tied = ~fresh
+    tied[:-1] |= ~fresh[1:]
+    return tied
+
+
+def _differs_from_previous(column: Column) -> Numbers:
+    return pc.not_equal(column[1:], column[:-1]).to_numpy(zero_copy_only=False)
+
+
+def _in_a_mixed_class(column: Column, rows: Numbers, fresh: Numbers) -> Numbers | slice:
+    """Which rows are in a class that is more than one value repeated."""
+    sample = slice(len(rows) // 2, len(rows) // 2 + FEW_ROWS)
+    if len(rows) < FEW_ROWS or (
+        _differs_from_previous(buffers.take(column, rows[sample])).mean() > 0.9
+    ):
+        return slice(None)
+    differs = _differs_from_previous(buffers.take(column, rows)) & ~fresh[1:]
+    classes = np.cumsum(fresh, dtype=np.intp)
+    mixed = np.zeros(classes[-1] + 1, bool)
+    mixed[classes[1:][differs]] = True
+    return mixed.take(classes)
+
+
+def _share_a_word(data: Numbers, starts: Numbers, lengths: Numbers) -> bool:
+    """Whether a sample of rows agrees on the next 8 bytes, which hints at a long prefix."""
+    sample = slice(None, None, len(starts) // 16 + 1)
+    words = buffers.load_words(data, starts[sample], lengths[sample])
+    return bool(lengths[sample].min() >= 8 and (words == words[0]).all())
+
+
+def _common_prefix(column: Column) -> int:
+    extremes = pc.min_max(column)
+    return len(os.path.commonprefix([extremes["min"].as_py(), extremes["max"].as_py()]))
+
+
+def _sort_round(
+    data: Numbers, starts: Numbers, lengths: Numbers, classes: Numbers | None, runs: int | None
+) -> tuple[Numbers, Numbers, int]:
+    """Sort by class and the next bytes. Returns the moves, new class starts and bytes used."""
+    count = len(starts)
+    row_bits = (count - 1).bit_length()
+    code = np.zeros(count, np.uint64) if classes is None else classes
+    room = 64 - row_bits - int(code[-1]).bit_length()
+    shortest, longest = int(lengths.min()), int(lengths.max())
+    used, room = _pack_bytes(code, room, data, starts, lengths, (shortest, longest))
+
+    # A value that ends here sorts before those that it is a prefix of.
+    low, high = min(shortest, used + 1), min(longest, used + 1)
+    code <<= (high - low).bit_length()
+    room -= (high - low).bit_length()
+    if high > low:
+        code |= (np.minimum(lengths, high) - low).astype(np.uint64)
+
+    if room >= 32:
+        code = code.astype(np.uint32)
+    code <<= row_bits
+    code |= np.arange(count, dtype=code.dtype)
+    # Timsort merges a few sorted runs faster than the SIMD sort starts over.
+    merging = runs is not None and runs <= _MERGEABLE_RUNS and code.itemsize == 8
+    code.sort(kind="stable" if merging else "quicksort")
+    moves = (code & ((1 << row_bits) - 1)).astype(np.intp)
+    code >>= row_bits
+    fresh = np.ones(count, bool)
+    np.not_equal(code[1:], code[:-1], out=fresh[1:])
+    return moves, fresh, used
+
+
+def _pack_bytes(
+    code: Numbers,
+    room: int,
+    data: Numbers,
+    starts: Numbers,
+    lengths: Numbers,
+    extremes: tuple[int, int],
+) -> tuple[int, int]:
+    """Shift the varying bits of leading bytes into `code`. Returns bytes used and bits left."""
+    shortest, longest = extremes
+    used, limit = 0, min(longest, _BYTES_PER_ROUND)
+    while used < limit:
+        words = buffers.load_words(data, starts + used, lengths - used)
+        varying = _varying_bits(words, lengths - used if shortest < used + 8 else None)
+        fields: list[list[int]] = []  # Each is the lowest bit and the width of a span of bits.
+        for shift in range(56, -8, -8):
+            byte = (varying >> shift) & 0xFF
+            lowest = max((byte & -byte).bit_length() - 1, 0)
+            width = byte.bit_length() - lowest
+            length_bits = max(min(longest, used + 2) - shortest, 0).bit_length()
+            if used == limit or width + length_bits > room:
+                limit = used
+                break
+            used, room = used + 1, room - width
+            if fields and fields[-1][0] == shift + lowest + width:
+                fields[-1] = [shift + lowest, fields[-1][1] + width]
+            elif width:
+                fields.append([shift + lowest, width])
+        field = np.empty_like(words)
+        for lowest, width in fields:
+            np.right_shift(words, lowest, out=field)
+            field &= (1 << width) - 1
+            code <<= width
+            code |= field
+    return used, room
+
+
+def _varying_bits(words: Numbers, lengths: Numbers | None) -> int:
+    """Bits that differ between rows. Padding after a value's end does not count as differing."""
+    filled = words if lengths is None else words | ~buffers.leading_bytes(lengths)
+    return int(np.bitwise_or.reduce(words)) & ~int(np.bitwise_and.reduce(filled))
+
+
+def _compare_and_sort(
+    column: Column, positions: Numbers, fresh: Numbers, tied: Numbers | slice
+) -> None:
+    rows = positions[tied]
+    if len(rows) < 2:
+        return
+    values = buffers.take(column, rows)
+    table = pa.RecordBatch.from_arrays([np.cumsum(fresh[tied]), values], ["class", "value"])
+    moves = pc.sort_indices(table, [("class", "ascending"), ("value", "ascending")]).to_numpy()
+    positions[tied] = rows.take(moves.view(np.int64))
+    fresh[tied] |= np.append(True, _differs_from_previous(buffers.take(values, moves)))
