@@ -1,0 +1,1 @@
+"""Results: their formats, the manifest and index, publishing, and reading back."""

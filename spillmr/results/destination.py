@@ -1,0 +1,96 @@
+"""Where a result goes, whether it may go there, and the atomic step that puts it there."""
+
+import os
+import stat
+from dataclasses import dataclass
+
+from spillmr import fs
+from spillmr.errors import SpillmrError, UsageError
+from spillmr.results.manifest import is_result, names_on_disk, read_manifest
+from spillmr.workspace import Workspace
+
+FILE_FORMATS = {
+    ".tsv": "tsv",
+    ".csv": "csv",
+    ".jsonl": "jsonl",
+    ".txt": "text",
+    ".parquet": "parquet",
+}
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A result directory or one merged file."""
+
+    name: str
+    """As the user gave it."""
+    path: str
+    """Resolved, so that a symbolic link goes on pointing at the result."""
+    file_format: str | None
+
+    @classmethod
+    def of(cls, name: str) -> "Destination":
+        if not name:
+            raise UsageError("the output's name is empty")
+        return cls(
+            name, os.path.realpath(name), FILE_FORMATS.get(os.path.splitext(name)[1].lower())
+        )
+
+    def is_taken(self) -> bool:
+        """Whether publishing would replace something. An empty directory is nothing."""
+        if os.path.isdir(self.path) and not self.file_format:
+            return bool(os.listdir(self.path))
+        return os.path.lexists(self.path)
+
+    def check(self, overwrite: bool) -> None:
+        if os.path.ismount(self.path) or fs.is_inside(os.getcwd(), self.path):
+            raise UsageError(
+                f"{self.name} is a mount point or holds the working directory, so it cannot be "
+                "replaced in one step; name a new directory inside it"
+            )
+        if not self.is_taken():
+            return
+        if self.file_format:
+            if not os.path.isfile(self.path):
+                raise UsageError(f"{self.name} exists and is not a regular file")
+        else:
+            self._check_is_ours()
+        if not overwrite:
+            raise UsageError(f"{self.name} already exists; pass --overwrite to replace it")
+
+    def _check_is_ours(self) -> None:
+        refusal = "so it is never overwritten; remove it yourself or choose another output"
+        if not is_result(self.path):
+            raise UsageError(f"{self.name} already exists and is not a spillmr result, {refusal}")
+        try:
+            ours = read_manifest(self.path).file_names()
+        except SpillmrError as error:
+            raise UsageError(f"{error}. {self.name} may hold anything, {refusal}") from None
+        found = names_on_disk(self.path)
+        folders = {n for n in found if os.path.isdir(os.path.join(self.path, n))} - {"_index"}
+        if foreign := sorted(found - ours | folders):
+            raise UsageError(
+                f"{self.name} holds {foreign[0]}, which spillmr did not write, {refusal}"
+            )
+
+    def publish(self, staged: str, home: Workspace, overwrite: bool, durable: bool) -> None:
+        """Put `staged`, whose contents are on the disk, in place. The old result ends in `home`."""
+        self.check(overwrite)  # Again: the job may have run for hours.
+        parent = os.path.dirname(self.path)
+        with fs.writing_in(parent):
+            if os.path.exists(self.path):
+                _inherit_access(self.path, staged)
+            if self.file_format or not self.is_taken():
+                os.rename(staged, self.path)
+            elif not fs.exchange(staged, self.path):
+                home.replace_in_two_steps(staged, self.path)
+            if durable:
+                fs.sync(parent)
+
+
+def _inherit_access(old: str, new: str) -> None:
+    """A result that its owner made private, or gave to a group, stays so."""
+    status = os.stat(old)
+    if status.st_gid in os.getgroups() or os.geteuid() == 0:
+        os.chown(new, -1, status.st_gid)
+    os.chmod(new, stat.S_IMODE(status.st_mode) | stat.S_IWUSR)

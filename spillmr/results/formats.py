@@ -1,0 +1,185 @@
+"""A table as lines of TSV, plain text, JSON Lines or CSV. Each line ends with its newline."""
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column
+from spillmr.codec.cell_columns import replace_all
+from spillmr.codec.cells import TSV_ESCAPES, TSV_NONE, Shape
+from spillmr.codec.delimited import NEWLINE, count_byte
+from spillmr.errors import JobError, brief
+from spillmr.results.survey import Columns
+from spillmr.results.table import UNSPREAD, Field, Table
+
+RAW_FORMATS = ("tsv", "text", "csv", "null")
+"""Formats whose cells may hold bytes that are not UTF-8."""
+
+_PLAIN_SHAPES = {"int", "float", "bool", "date", "datetime", "decimal", "none"}
+_TEXT_SHAPES = {"str", "bytes", "base64", "base64-str"}
+_JSON_STRING_SHAPES = _TEXT_SHAPES | {"date", "datetime"}
+_JSON_ESCAPES = tuple(
+    (plain.encode(), json.dumps(plain)[1:-1].encode())
+    for plain in ("\\", '"', *map(chr, range(32)))
+)
+_FORMULA_STARTS = b"=+-@\t\r"
+
+
+def _may_hold_anything(field: Field) -> bool:
+    return not field.distinct_shapes() <= _PLAIN_SHAPES
+
+
+def _join(cells: list[Column], present: list[Column | None], separator: bytes, size: int) -> Column:
+    if not cells:
+        return pa.repeat(b"", size)
+    if all(mask is None for mask in present):
+        return buffers.join(cells, separator)
+    led = [buffers.prepend(separator, cell) for cell in cells]
+    kept = [c if m is None else pc.if_else(m, c, b"") for c, m in zip(led, present, strict=True)]
+    return buffers.drop_first_byte(buffers.join(kept))
+
+
+def _filled(text: Column, filler: bytes) -> Column:
+    return text.fill_null(filler) if text.null_count else text
+
+
+def tsv_lines(table: Table, columns: Columns) -> Column:
+    cells = [
+        _filled(replace_all(f.text, TSV_ESCAPES) if _may_hold_anything(f) else f.text, TSV_NONE)
+        for f in table.fields
+    ]
+    present = [field.present() for field in table.fields]
+    return buffers.append(_join(cells, present, b"\t", table.size), b"\n")
+
+
+def text_lines(table: Table, columns: Columns) -> Column:
+    """Cells as they are. A key or a value that is None is left out."""
+    fields = [field for field in table.fields if field.shapes != "none"]
+    _mark_nones(table)
+    cells = [field.text for field in fields]
+    present = [cell.is_valid() if cell.null_count else None for cell in cells]
+    for position, field in enumerate(fields[:-1]):
+        if _may_hold_anything(field) and buffers.holds_any(field.text, b"\t"):
+            for later in cells[position + 1 :]:
+                _refuse_any(field.text.filter(later.is_valid()), "\t", "a tab before the last cell")
+    joined = _join([_filled(cell, b"") for cell in cells], present, b"\t", table.size)
+    lines = buffers.append(joined, b"\n")
+    if count_byte(buffers.bytes_of(lines), NEWLINE) != table.size:
+        _refuse_any(joined, "\n", "a newline")
+    return lines
+
+
+def _mark_nones(table: Table) -> None:
+    """Give None rows their own shape, since only the index can tell where a cell was left out."""
+    for side in (table.key, table.value):
+        widths = np.broadcast_to(side.widths, table.size)
+        for position, field in enumerate(side.fields):
+            if not field.text.null_count:
+                continue
+            missing = field.text.is_null().to_numpy(zero_copy_only=False)
+            if (missing & (widths > position)).any():
+                raise _cannot_hold("None inside a tuple")
+            if field.shapes != "none" and not isinstance(field.shapes, list):
+                assert side.widths == UNSPREAD or isinstance(side.widths, list)
+                field.shapes = ["none" if gone else field.shapes for gone in missing.tolist()]
+
+
+def _refuse_any(cells: Column, character: str, what: str) -> None:
+    if len(found := cells.filter(pc.match_substring(cells, character))):
+        raise _cannot_hold(f"{what}, as in {brief(found[0].as_py().decode(errors='replace'))}")
+
+
+def _cannot_hold(what: str) -> JobError:
+    return JobError(f"the text format cannot hold {what}; tsv, jsonl and parquet can")
+
+
+def _having_shape(field: Field, shapes: set[str]) -> Column | bool:
+    distinct: set[Shape] = field.distinct_shapes()
+    if distinct <= shapes or not distinct & shapes:
+        return bool(distinct & shapes)
+    return pa.array([shape in shapes for shape in field.shapes], pa.bool_())
+
+
+def _where(mask: Column | bool, change: Callable[[Column], Column], text: Column) -> Column:
+    if isinstance(mask, bool):
+        return change(text) if mask else text
+    return pc.if_else(mask, change(text), text)
+
+
+def _in_quotes(text: Column) -> Column:
+    return buffers.join([b'"', text, b'"'])
+
+
+def _json_literals(field: Field) -> Column:
+    text = _where(
+        _having_shape(field, _JSON_STRING_SHAPES),
+        lambda some: _in_quotes(replace_all(some, _JSON_ESCAPES)),
+        field.text,
+    )
+    if field.distinct_shapes() & {"float", "decimal"} and buffers.holds_any(field.text, b"nN"):
+        # JSON has no NaN or infinity, and null would pass for a missing value.
+        text = _where(pc.match_substring_regex(text, "^-?(s?[nN]a|[iI]nf)"), _in_quotes, text)
+    return _filled(text, b"null")
+
+
+def jsonl_lines(table: Table, columns: Columns) -> Column:
+    named = [
+        (json.dumps(name, ensure_ascii=False).encode(errors="replace") + b":", field)
+        for name, field in zip(columns.names, columns.arrange(table), strict=True)
+        if field
+    ]
+    present = [field.present() for _, field in named]
+    cells = [buffers.prepend(name, _json_literals(field)) for name, field in named]
+    return buffers.join([b"{", _join(cells, present, b",", table.size), b"}\n"])
+
+
+def _defuse_formulas(text: Column) -> Column:
+    """Lead with an apostrophe what a spreadsheet would run. A plain number is not such text."""
+    if not buffers.holds_any(text, _FORMULA_STARTS):
+        return text
+    formula = pc.and_not(
+        pc.match_substring_regex(text, r"^(?:[\t\r]|\s*[-=+@])"),
+        pc.match_substring_regex(text, r"^[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?$"),
+    )
+    return _where(formula, lambda some: buffers.prepend(b"'", some), text)
+
+
+def _csv_quoted(text: Column) -> Column:
+    # A semicolon or a tab is quoted too: some spreadsheets would start a new cell there.
+    if not buffers.holds_any(text, b'",\n\r;\t'):
+        return text
+    return _where(
+        pc.match_substring_regex(text, '[",\n\r;\t]'),
+        lambda some: _in_quotes(pc.replace_substring(some, b'"', b'""')),
+        text,
+    )
+
+
+def csv_lines(table: Table, columns: Columns) -> Column:
+    cells = []
+    for field in columns.arrange(table):
+        text = field.text if field else pa.nulls(table.size, pa.binary())
+        if field and _may_hold_anything(field):
+            text = _csv_quoted(_where(_having_shape(field, _TEXT_SHAPES), _defuse_formulas, text))
+        cells.append(_filled(text, b""))
+    joined = _join(cells, [], b",", table.size)
+    if len(cells) == 1:  # A blank line would not be read as a row.
+        joined = pc.if_else(pc.equal(joined, b""), b'""', joined)
+    return buffers.append(joined, b"\n")
+
+
+def csv_header(columns: Columns) -> bytes:
+    names = pa.array([name.encode(errors="replace") for name in columns.names], pa.binary())
+    return b",".join(_csv_quoted(_defuse_formulas(names)).to_pylist()) + b"\n"
+
+
+LINES: dict[str, Callable[[Table, Columns], Column]] = {
+    "tsv": tsv_lines,
+    "text": text_lines,
+    "jsonl": jsonl_lines,
+    "csv": csv_lines,
+}

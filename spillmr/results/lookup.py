@@ -1,0 +1,111 @@
+"""Finding a key's rows through the index, without numpy or pyarrow."""
+
+import contextlib
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import msgspec
+
+from spillmr.codec.cells import PARSERS, unescape_tsv
+from spillmr.codec.keys import LETTER_OF_BYTE, KeyTypeError, encode_key, hash_partition
+from spillmr.results.manifest import INDEXED_KEY_BYTES, Manifest
+from spillmr.results.part import PartReader
+
+
+class Found(NamedTuple):
+    """Rows of one block."""
+
+    reader: PartReader
+    block: int
+    rows: Sequence[int]
+    pairs: list[tuple[Any, Any]]
+
+    def lines(self) -> bytes:
+        lines = self.reader.data(self.block).split(b"\n")
+        return b"".join(lines[row] + b"\n" for row in self.rows)
+
+
+def find(manifest: Manifest, readers: list[PartReader], key: Any) -> Iterator[Found]:
+    """The rows whose key is in `key`'s group."""
+    wanted = encode_key(key)
+    home = _home(manifest.partitioner, wanted, len(readers))
+    verbatim = _as_written(key) if manifest.output_format in ("tsv", "text") else b""
+    for number, reader in enumerate(readers):
+        if reader.part.placed and home is not None and number != home:
+            continue
+        for block in _blocks_that_can_hold(reader, wanted):
+            if not verbatim or verbatim in reader.data(block):
+                keys, values = reader.pairs(block)
+                if rows := _matching(keys, wanted, reader.part.sorted):
+                    yield Found(reader, block, rows, [(keys[row], values[row]) for row in rows])
+
+
+def _home(partitioner: str, key: bytes, parts: int) -> int | None:
+    if partitioner == "first-letter":
+        return LETTER_OF_BYTE[key[0] if key else 0]
+    return hash_partition(key, parts) if partitioner == "hash" else None
+
+
+def _as_written(key: Any) -> bytes:
+    """Bytes that every row with this key holds, so that a scan can pass over blocks unparsed."""
+    text = encode_key(key) if isinstance(key, str) else key if isinstance(key, bytes) else b""
+    return max(re.split(rb"[\\\t\n\r]", text), key=len)
+
+
+def _blocks_that_can_hold(reader: PartReader, key: bytes) -> range:
+    if not reader.part.sorted:
+        return range(len(reader.blocks))
+    first_keys = [block.first_key for block in reader.blocks]
+    start = key[:INDEXED_KEY_BYTES].hex()  # Hex sorts as the bytes do.
+    return range(max(bisect_left(first_keys, start) - 1, 0), bisect_right(first_keys, start))
+
+
+def _matching(keys: list[Any], wanted: bytes, in_order: bool) -> Sequence[int]:
+    if in_order:
+        return range(*(edge(keys, wanted, key=encode_key) for edge in (bisect_left, bisect_right)))
+    return [row for row, key in enumerate(keys) if _bytes_of(key) == wanted]
+
+
+def _bytes_of(key: Any) -> bytes | None:
+    try:
+        return encode_key(key)
+    except KeyTypeError:
+        return None
+
+
+def keys_named(manifest: Manifest, arguments: list[bytes]) -> list[Any]:
+    """The keys that command-line arguments may mean: each by itself, or several as one tuple."""
+    width = len(manifest.key_types)
+    spellings = [[argument] for argument in arguments]
+    spellings += [argument.split(b"\t") for argument in arguments if b"\t" in argument]
+    if width > 1 and len(arguments) > 1:
+        spellings += [arguments[at : at + width] for at in range(0, len(arguments), width)]
+    keys = (key for cells in spellings for key in _keys_spelt(manifest, cells))
+    return list({encoded: key for key in keys if (encoded := _bytes_of(key)) is not None}.values())
+
+
+def _keys_spelt(manifest: Manifest, cells: list[bytes]) -> list[Any]:
+    """The keys of this result's types that these cells, as typed or as `cat` shows them, name."""
+    if len(cells) > len(manifest.key_types):
+        return []
+    choices = [_readings(*each) for each in zip(cells, manifest.key_types, strict=False)]
+    return [*(choices[0] if len(cells) == 1 else []), *product(*choices)]
+
+
+def _readings(cell: bytes, shapes: list[str]) -> list[Any]:
+    readings: list[Any] = []
+    for text in dict.fromkeys([cell, unescape_tsv(cell)]):
+        if text is None:
+            readings.append(None)
+            continue
+        for shape in shapes:
+            with contextlib.suppress(ValueError, KeyError, ArithmeticError, msgspec.DecodeError):
+                readings.append(_as_tuples(PARSERS[shape](text)))
+    return readings
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

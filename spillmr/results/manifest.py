@@ -1,0 +1,165 @@
+"""The names and records of a result directory. docs/format.md describes them for readers."""
+
+import os
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from xxhash import xxh3_64_hexdigest as checksum
+
+from spillmr import fs
+from spillmr.errors import DamagedError, InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "_manifest.json"
+SUCCESS = "_SUCCESS"
+INDEX = "_index"
+SKIPPED = "_skipped.jsonl"
+INDEXED_KEY_BYTES = 128
+EXTENSIONS = {"tsv": ".tsv", "jsonl": ".jsonl", "parquet": ".parquet", "text": ".txt"}
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
+T = TypeVar("T")
+
+
+class Span(msgspec.Struct, array_like=True, frozen=True):
+    """A range of a file's bytes, and their checksum."""
+
+    offset: Count
+    size: Count
+    checksum: str
+
+    @classmethod
+    def of(cls, data: Any, offset: int = 0) -> "Span":
+        return cls(offset, len(data), checksum(data))
+
+    def read(self, path: str) -> bytes:
+        data = fs.read_range(path, self.offset, self.size)
+        if checksum(data) != self.checksum:
+            raise DamagedError(
+                f"checksum mismatch in {path}, bytes {self.offset} to {self.offset + self.size}: "
+                "it was changed after it was written"
+            )
+        return data
+
+
+class RowTypes(msgspec.Struct, omit_defaults=True):
+    """The (key, value) types of a block's rows, and which each row has if there are several.
+
+    A type is a cell's shape, or `["cells", shape, ...]` for a tuple spread over columns.
+    """
+
+    types: list[tuple[Any, Any]]
+    rows: list[Count] | None = None
+
+
+class Block(msgspec.Struct, array_like=True):
+    data: Span
+    records: Count
+    first_key: str
+    """In hex, the start of the first row's key bytes; empty in a part that is not sorted."""
+    types: Span
+
+
+class Index(msgspec.Struct, omit_defaults=True):
+    """The last line of a part's index file. The lines before it are `RowTypes`."""
+
+    blocks: list[Block]
+    footer: Span | None = None
+
+
+class Part(msgspec.Struct):
+    name: Annotated[str, msgspec.Meta(pattern=r"\Apart-\d{5,}\.[a-z]+\Z")]
+    records: Count
+    bytes: Count
+    sorted: bool
+    placed: bool
+    """Whether each key is in the part that the named partitioner gives it."""
+    index: Span
+
+    @property
+    def index_name(self) -> str:
+        return os.path.join(INDEX, self.name.partition(".")[0] + ".idx")
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    spillmr: str
+    job: str
+    created: str
+    options: dict[str, Any]
+    inputs: list[dict[str, Any]]
+    input_count: Count
+    output_format: Literal["tsv", "jsonl", "parquet", "text", "null"]
+    partitioner: str
+    columns: list[str]
+    named_columns: bool
+    key_types: list[list[str]]
+    """For each of the key's columns, the shapes that occur in it."""
+    parts: list[Part]
+    skipped: Span | None
+    statistics: dict[str, Any]
+
+    def file_names(self) -> set[str]:
+        """Every path in the directory, relative to it."""
+        names = {MANIFEST, SUCCESS, INDEX, *([SKIPPED] if self.skipped else [])}
+        return names.union(*((part.name, part.index_name) for part in self.parts))
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+def part_name(number: int, output_format: str) -> str:
+    return f"part-{number:05d}{EXTENSIONS[output_format]}"
+
+
+def is_result(path: str) -> bool:
+    return os.path.isfile(os.path.join(path, MANIFEST))
+
+
+def decode(data: bytes, kind: type[T], path: str) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedError(f"{path} is damaged: {error}") from None
+
+
+def write_manifest(directory: str, manifest: Manifest, durable: bool) -> str:
+    """Write the manifest and `_SUCCESS`, which holds its checksum. Returns that checksum."""
+    data = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
+    fs.write_file(os.path.join(directory, MANIFEST), [data], durable)
+    fs.write_file(os.path.join(directory, SUCCESS), [f"{checksum(data)}\n".encode()], durable)
+    return checksum(data)
+
+
+def read_manifest(directory: str) -> Manifest:
+    path = os.path.join(directory, MANIFEST)
+    if not is_result(directory):
+        cause = f"it has no {MANIFEST}" if os.path.isdir(directory) else "no such directory"
+        raise InputError(f"{directory} is not a spillmr result: {cause}")
+    data = _read_whole(path)
+    if (version := decode(data, _Version, path).format_version) > FORMAT_VERSION:
+        raise InputError(f"{directory} has result format {version}; upgrade spillmr to read it")
+    if checksum(data) != recorded_checksum(directory):
+        raise DamagedError(f"checksum mismatch: {path} or {SUCCESS} was changed")
+    return decode(data, Manifest, path)
+
+
+def recorded_checksum(directory: str) -> str:
+    return _read_whole(os.path.join(directory, SUCCESS)).strip().decode("latin-1")
+
+
+def _read_whole(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise DamagedError(f"cannot read {path}: {error.strerror}") from None
+
+
+def names_on_disk(directory: str) -> set[str]:
+    """What `Manifest.file_names` should equal."""
+    names = set(os.listdir(directory))
+    if os.path.isdir(index := os.path.join(directory, INDEX)):
+        names |= {os.path.join(INDEX, name) for name in os.listdir(index)}
+    return names

@@ -1,0 +1,178 @@
+"""Reading one part's blocks as Python values. Only Parquet needs pyarrow, so `get` starts fast."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from spillmr.codec.cells import PARSERS, Shape, parse_cell, unescape_tsv
+from spillmr.errors import DamagedError
+from spillmr.results.manifest import Block, Index, Manifest, Part, RowTypes, Span, decode
+
+Cells = list[Any]
+
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def is_spread(row_type: Any) -> bool:
+    return isinstance(row_type, list) and row_type[0] == "cells"
+
+
+def shapes_of(row_type: Any) -> list[Shape]:
+    return row_type[1:] if is_spread(row_type) else [row_type]
+
+
+class PartReader:
+    def __init__(self, directory: str, manifest: Manifest, part: Part) -> None:
+        self.part = part
+        self.path = os.path.join(directory, part.name)
+        self.format = manifest.output_format
+        self.key_width = len(manifest.key_types)
+        self._index_path = os.path.join(directory, part.index_name)
+        self._types: tuple[Span, RowTypes] | None = None
+
+    @cached_property
+    def index(self) -> Index:
+        index = decode(self.part.index.read(self._index_path), Index, self._index_path)
+        try:
+            size = os.path.getsize(self.path)
+        except OSError as error:
+            raise DamagedError(f"cannot read {self.path}: {error.strerror}") from None
+        if size != self.part.bytes:
+            change = "is truncated" if size < self.part.bytes else "has grown"
+            raise DamagedError(f"{self.path} {change}: it has {size} bytes, not {self.part.bytes}")
+        if index.footer:
+            index.footer.read(self.path)
+        return index
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self.index.blocks
+
+    def data(self, number: int) -> bytes:
+        return self.blocks[number].data.read(self.path)
+
+    def types(self, number: int) -> RowTypes:
+        span = self.blocks[number].types
+        if self._types is None or self._types[0] != span:
+            self._types = span, decode(span.read(self._index_path), RowTypes, self._index_path)
+        return self._types[1]
+
+    @cached_property
+    def _row_groups(self) -> Any:
+        from spillmr.results.parquet import RowGroups
+
+        return RowGroups(self.path)
+
+    def parquet_columns(self, number: int) -> list[Any]:
+        self.data(number)
+        return self._row_groups.columns(number)
+
+    @contextlib.contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Checksums catch accidents; this catches an index that was rewritten to match."""
+        try:
+            yield
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            ArithmeticError,
+            RecursionError,
+            msgspec.DecodeError,
+        ) as error:
+            raise DamagedError(f"{self.path} does not match its index: {error!r}") from None
+
+    def pairs(self, number: int) -> tuple[list[Any], list[Any]]:
+        """A block's keys and its values."""
+        types = self.types(number)
+        with self.parsing():
+            count = self.blocks[number].records
+            if types.rows is None:
+                return self._uniform(self._rows(number, types), *types.types[0], count)
+            rows = self._rows(number, types)
+            pairs = [
+                self._pair(row, *types.types[kind])
+                for row, kind in zip(rows, types.rows, strict=True)
+            ]
+            return [key for key, _ in pairs], [value for _, value in pairs]
+
+    def _rows(self, number: int, types: RowTypes) -> list[Cells]:
+        """Each row's cells: their text, or for Parquet their stored values."""
+        if self.format == "parquet":
+            columns = [column.to_pylist() for column in self.parquet_columns(number)]
+            return list(map(list, zip(*columns, strict=True)))
+        data = self.data(number)
+        lines = data.split(b"\n")[:-1]
+        if self.format == "jsonl":
+            return [list(map(_json_cell, _decode_object(line).values())) for line in lines]
+        if self.format == "text":
+            kinds = types.rows or repeat(0)
+            return [
+                _text_cells(line, *types.types[k]) for line, k in zip(lines, kinds, strict=False)
+            ]
+        rows: list[Cells] = list(map(bytes.split, lines, repeat(b"\t")))
+        if b"\\" in data:
+            return [[unescape_tsv(c) if b"\\" in c else c for c in row] for row in rows]
+        return rows
+
+    def _value_start(self, key_type: Any) -> int:
+        return self.key_width if self.format == "parquet" else len(shapes_of(key_type))
+
+    def _parse(self, cells: Cells, shape: Shape) -> list[Any]:
+        if self.format == "parquet":
+            return [_from_parquet(cell, shape) for cell in cells]
+        if isinstance(shape, str) and None not in cells:
+            return list(map(PARSERS[shape], cells))
+        return list(map(parse_cell, cells, repeat(shape)))
+
+    def _uniform(
+        self, rows: list[Cells], key_type: Any, value_type: Any, count: int
+    ) -> tuple[list[Any], list[Any]]:
+        if len(rows) != count:
+            raise ValueError(f"a block has {len(rows)} rows, not {count}")
+
+        def side(row_type: Any, start: int) -> list[Any]:
+            columns = [
+                self._parse([row[position] for row in rows], shape)
+                for position, shape in enumerate(shapes_of(row_type), start)
+            ]
+            if not is_spread(row_type):
+                return columns[0]
+            return list(zip(*columns, strict=True)) if columns else [()] * count
+
+        return side(key_type, 0), side(value_type, self._value_start(key_type))
+
+    def _pair(self, row: Cells, key_type: Any, value_type: Any) -> tuple[Any, Any]:
+        parse = _from_parquet if self.format == "parquet" else parse_cell
+
+        def side(row_type: Any, start: int) -> Any:
+            if is_spread(row_type):
+                return tuple(map(parse, row[start:], row_type[1:]))
+            return parse(row[start], row_type)
+
+        return side(key_type, 0), side(value_type, self._value_start(key_type))
+
+
+def _json_cell(raw: msgspec.Raw) -> bytes | None:
+    text = bytes(raw)
+    if text[:1] == b'"':
+        return msgspec.json.decode(text).encode()
+    return None if text == b"null" else text
+
+
+def _text_cells(line: bytes, key_type: Any, value_type: Any) -> Cells:
+    shapes = shapes_of(key_type) + shapes_of(value_type)
+    written = iter(line.split(b"\t", max(len(shapes) - shapes.count("none") - 1, 0)))
+    return [None if shape == "none" else next(written, b"") for shape in shapes]
+
+
+def _from_parquet(stored: Any, shape: Shape) -> Any:
+    if isinstance(stored, str) and shape != "str":
+        return parse_cell(stored.encode(), shape)
+    return int(stored) if shape == "int" and stored is not None else stored

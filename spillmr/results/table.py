@@ -1,0 +1,157 @@
+"""Result pairs as flat columns of cells, which every output format starts from."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
+
+import pyarrow as pa
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column
+from spillmr.codec.cell_columns import scalar_shape, spell_column
+from spillmr.codec.cells import SCALAR_TYPES, Shape, named_fields, spell_cell
+from spillmr.codec.columns import (
+    Values,
+    field_names,
+    fields_of,
+    is_tuples,
+    to_python,
+    typed_column,
+)
+from spillmr.results.manifest import RowTypes
+
+ABSENT: Any = object()
+"""In place of a cell that a shorter tuple does not have."""
+UNSPREAD = -1
+
+
+class Field:
+    """One column of cells: an Arrow array of one scalar type, or any Python values."""
+
+    def __init__(self, values: Values, raw: bool) -> None:
+        if isinstance(values, list) and isinstance(values[0], SCALAR_TYPES):
+            typed = typed_column(values) if tuple not in map(type, values) else None
+            values = values if typed is None else typed
+        shape = None if isinstance(values, list) else scalar_shape(values.type)
+        self.typed: Column | None = None
+        self.objects: list[Any] = []
+        self.shapes: Shape | list[Shape | None]
+        """One shape for all, or each row's, with None where the cell is absent."""
+        if shape and (raw or shape not in ("str", "bytes") or buffers.is_utf8(values)):
+            self.typed, self.shapes = values, shape
+            return
+        self.objects = to_python(values)
+        spelt = [(None, None) if v is ABSENT else spell_cell(v, raw) for v in self.objects]
+        self.text = pa.array(list(map(itemgetter(0), spelt)), pa.binary())
+        shapes = list(map(itemgetter(1), spelt))
+        distinct = set(shapes) - {"none"} or {"none"}
+        self.shapes = shapes if len(distinct) > 1 else distinct.pop() or shapes
+
+    @cached_property
+    def text(self) -> Column:
+        """The cells' text, as binary; null for None and where absent."""
+        return spell_column(self.typed)
+
+    def distinct_shapes(self) -> set[Shape]:
+        return set(filter(None, self.shapes)) if isinstance(self.shapes, list) else {self.shapes}
+
+    def present(self) -> Column | None:
+        """Which rows have this cell, or None if all do."""
+        if isinstance(self.shapes, list) and None in self.shapes:
+            return pa.array([shape is not None for shape in self.shapes], pa.bool_())
+        return None
+
+
+@dataclass
+class Side:
+    """The keys, or the values, of a table."""
+
+    fields: list[Field]
+    widths: int | list[int]
+    """The length of the tuple that is spread over the fields, or UNSPREAD; for all or by row."""
+    names: list[str] | None = None
+
+    def types(self, start: int, stop: int) -> tuple[Any, list[Any] | None]:
+        """The one type of these rows, or else each row's type."""
+        shapes = [field.shapes for field in self.fields]
+        if not any(isinstance(each, list) for each in (self.widths, *shapes)):
+            return _row_type(self.widths, *shapes), None
+        by_row = [
+            each[start:stop] if isinstance(each, list) else [each] * (stop - start)
+            for each in (self.widths, *shapes)
+        ]
+        return None, list(map(_row_type, *by_row))
+
+
+def _row_type(width: Any, *shapes: Any) -> Any:
+    return shapes[0] if width == UNSPREAD else ("cells", *shapes[:width])
+
+
+@dataclass
+class Table:
+    size: int
+    key: Side
+    value: Side
+
+    @classmethod
+    def of(cls, keys: Values, values: Values, named: bool, raw: bool) -> "Table":
+        """With `named` columns every tuple is spread, not only flat ones."""
+        return cls(len(keys), _side(keys, named, raw), _side(values, named, raw))
+
+    @property
+    def fields(self) -> list[Field]:
+        return self.key.fields + self.value.fields
+
+    def row_types(self, start: int, stop: int) -> RowTypes:
+        key, keys = self.key.types(start, stop)
+        value, values = self.value.types(start, stop)
+        if keys is None and values is None:
+            return RowTypes([(key, value)])
+        count = stop - start
+        numbers: dict[tuple[Any, Any], int] = {}
+        pairs = zip(keys or [key] * count, values or [value] * count, strict=True)
+        rows = [numbers.setdefault(pair, len(numbers)) for pair in pairs]
+        return RowTypes(list(numbers), rows if len(numbers) > 1 else None)
+
+
+def _side(values: Values, named: bool, raw: bool) -> Side:
+    if not isinstance(values, list):
+        if scalar_shape(values.type):
+            return Side([Field(values, raw)], UNSPREAD)
+        if is_tuples(values) and not values.null_count:
+            columns, names = fields_of(values), field_names(values)
+            if named or names or all(scalar_shape(column.type) for column in columns):
+                return Side([Field(column, raw) for column in columns], len(columns), names)
+    values = to_python(values)
+    kinds = set(map(type, values))
+    if not any(issubclass(kind, tuple) or dataclasses.is_dataclass(kind) for kind in kinds):
+        return Side([Field(values, raw)], UNSPREAD)
+    if kinds == {tuple} and len(set(map(len, values))) == 1:
+        columns = [list(map(itemgetter(i), values)) for i in range(len(values[0]))]
+        if named or all(map(_all_scalars, columns)):
+            return Side([Field(column, raw) for column in columns], len(columns))
+    return _ragged_side(values, named, raw)
+
+
+def _all_scalars(values: Sequence[Any]) -> bool:
+    return all(issubclass(kind, SCALAR_TYPES) for kind in set(map(type, values)))
+
+
+def _ragged_side(values: list[Any], named: bool, raw: bool) -> Side:
+    rows: list[tuple[Any, ...]] = []
+    widths, names = [], None
+    for value in values:
+        fields = named_fields(value)
+        if fields:
+            names, value = names or fields[0], fields[1]
+        spread = isinstance(value, tuple) and (named or fields or _all_scalars(value))
+        rows.append(value if spread else (value,))
+        widths.append(len(value) if spread else UNSPREAD)
+    columns = [
+        [row[i] if i < len(row) else ABSENT for row in rows] for i in range(max(map(len, rows)))
+    ]
+    uniform = len(set(widths)) == 1
+    return Side([Field(column, raw) for column in columns], widths[0] if uniform else widths, names)

@@ -1,0 +1,49 @@
+"""Checking a result directory against its manifest: files, checksums, counts and order."""
+
+import os
+from collections.abc import Iterator
+
+from spillmr.errors import DamagedError
+from spillmr.results.columnar import block_pairs
+from spillmr.results.manifest import SKIPPED, names_on_disk
+from spillmr.results.part import PartReader
+from spillmr.results.result import Result
+from spillmr.results.writer import KeyOrder, first_key
+
+
+def problems(result: Result) -> Iterator[str]:
+    """One line for each thing that is wrong."""
+    directory, manifest = os.fspath(result.path), result.manifest
+    expected, found = manifest.file_names(), names_on_disk(directory)
+    yield from (f"{os.path.join(directory, name)} is missing" for name in sorted(expected - found))
+    for name in sorted(found - expected):
+        yield f"{os.path.join(directory, name)} is extra: the manifest does not list it"
+    for part in manifest.parts:
+        if {part.name, part.index_name} <= found:
+            try:
+                yield from _part_problems(PartReader(directory, manifest, part), directory)
+            except DamagedError as error:
+                yield str(error)
+    if manifest.skipped and SKIPPED in found:
+        try:
+            manifest.skipped.read(os.path.join(directory, SKIPPED))
+        except DamagedError as error:
+            yield str(error)
+
+
+def _part_problems(reader: PartReader, directory: str) -> Iterator[str]:
+    part, order, records = reader.part, KeyOrder(reader.part.sorted), 0
+    for number, block in enumerate(reader.blocks):
+        pairs = block_pairs(reader, number)
+        records += len(pairs.keys)
+        key_bytes = order.observe(pairs)
+        if part.sorted and not order.sorted:
+            yield f"{reader.path} is not sorted by key, though the manifest says so"
+            return
+        if first_key(key_bytes, 0) != block.first_key:
+            yield f"{reader.path}: block {number} does not start with the key in its index"
+    if records != part.records:
+        yield f"{reader.path} has {records} records, not {part.records}"
+    index_path = os.path.join(directory, part.index_name)
+    if os.path.getsize(index_path) != part.index.offset + part.index.size:
+        yield f"{index_path} has grown"
