@@ -1,0 +1,1 @@
+"""From paths to splits, and from splits to batches of records."""

@@ -1,0 +1,76 @@
+"""A batch of input records, as a mapper or a batch mapper wants them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+
+from spillmr.codec.buffers import Column
+from spillmr.codec.cells import spell_cell
+from spillmr.codec.columns import Values, is_tuples, to_column, to_python, typed_column
+from spillmr.codec.user_columns import expose
+from spillmr.inputs.places import Place, Reject
+from spillmr.inputs.splits import Limits
+
+
+@dataclass
+class Batch:
+    path: str
+    count: int
+    records: Any
+    """An Arrow record batch, or an iterable of Python records."""
+    place: Callable[[int], Place]
+    keys: list[Any] | None = None
+    """Where the input is pairs, what the mapper gets in place of the path."""
+    progress: float = 1.0
+
+
+@dataclass
+class Wanted:
+    """What a task asks of the readers, and what they note for it."""
+
+    columnar: bool
+    limits: Limits
+    reject: Reject
+    fields_seen: dict[str, set[str]] = field(default_factory=dict)
+    """JSON fields by input. Only after every task is a wanted one known to be nowhere."""
+
+
+def record_batch(columns: Sequence[Column], names: Sequence[str], size: int) -> pa.RecordBatch:
+    if not columns:
+        return pa.RecordBatch.from_arrays([pa.nulls(size)], [""]).select([])
+    return pa.RecordBatch.from_arrays(list(columns), list(names))
+
+
+def pair_batch(
+    path: str, keys: Values, values: Values, place: Callable[[int], Place], columnar: bool
+) -> Batch:
+    if columnar:
+        columns = [expose(to_column(keys)), expose(to_column(values))]
+        return Batch(path, len(keys), record_batch(columns, ["key", "value"], len(keys)), place)
+    return Batch(path, len(keys), to_python(values), place, to_python(keys))
+
+
+def scalar_column(values: list[Any]) -> Column:
+    """The values if they are scalars of one type; else the text that a TSV cell would hold."""
+    column = typed_column(values)
+    return text_column(values) if column is None or is_tuples(column) else column
+
+
+def text_column(values: Iterable[Any]) -> Column:
+    return pa.array([spell_cell(value, True)[0] for value in values], pa.binary()).view(pa.string())
+
+
+def as_dicts(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
+    """The rows of a batch of text columns."""
+    return map(_dict_maker(batch.num_columns)(*batch.schema.names), *map(to_python, batch.columns))
+
+
+@lru_cache(16)
+def _dict_maker(width: int) -> Callable[..., Callable[..., dict[str, Any]]]:
+    """A dict display is three times as fast as `dict(zip(...))`. Names are passed, not pasted."""
+    names, cells = (", ".join(f"{letter}{i}" for i in range(width)) for letter in "nc")
+    items = ", ".join(f"n{i}: c{i}" for i in range(width))
+    return eval(compile(f"lambda {names}: lambda {cells}: {{{items}}}", "<spillmr>", "eval"))

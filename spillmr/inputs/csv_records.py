@@ -1,0 +1,137 @@
+"""CSV and TSV records as columns of text. No type is ever guessed."""
+
+import codecs
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.delimited import Grid
+from spillmr.codec.key_columns import first_bytes
+from spillmr.errors import InputError
+from spillmr.inputs.batch import Batch, Wanted, as_dicts, record_batch
+from spillmr.inputs.boundaries import Csv
+from spillmr.inputs.line_records import terminated, with_plain_endings
+from spillmr.inputs.places import Place, Reject
+from spillmr.inputs.prologue import SKIP_HINT, parse_record
+from spillmr.inputs.splits import Text
+from spillmr.names import match_column
+
+DELIMITER = b"delimiter"
+"""In a batch's metadata: the delimiter, after "guessed " if it was taken from the header."""
+COLUMN_HINT = (
+    "\nIf the header is not the first line, pass --skip-lines N or --no-header; "
+    "see also --delimiter, --input-format and --encoding."
+)
+
+
+def csv_batch(text: Text, wanted: Wanted) -> Batch:
+    file, prologue = text.first.file, text.prologue
+    reading, names = file.reading, prologue.names
+    positions = list(range(len(names)))
+    if reading.columns is not None:
+        positions = [match_column(name, names, file.path, COLUMN_HINT) for name in reading.columns]
+        names = list(reading.columns)
+    place = text.place_of_line
+    if grid := _as_grid(text):
+        columns, count = grid.columns(positions), len(grid.line_ends)
+        records = grid.lines() if reading.keep_record else None
+    else:
+        records, starts = _filled_records(text)
+        try:
+            columns = _parse(records, text, positions)
+        except pa.ArrowInvalid:
+            whole = _whole_rows(records, starts, text, wanted.reject)
+            records, starts = records.filter(whole), starts[whole]
+            columns = _parse(records, text, positions)
+        count = len(records)
+
+        def place(line: int) -> Place:
+            return text.place_of_byte(starts[line])
+
+    columns = [column.view(pa.string()) for column in columns]
+    if reading.keep_record:
+        columns, names = [*columns, buffers.drop_last_byte(records)], [*names, ""]
+    batch = record_batch(columns, names, count)
+    if not wanted.columnar:
+        return Batch(file.path, count, as_dicts(batch), place)
+    delimiter = "guessed " * prologue.guessed_delimiter + chr(prologue.delimiter)
+    return Batch(file.path, count, batch.replace_schema_metadata({DELIMITER: delimiter}), place)
+
+
+def _as_grid(text: Text) -> Grid | None:
+    """The quick way, for text without quotes, blank rows or ragged rows."""
+    data, prologue = text.data, text.prologue
+    if b'"' in data or (b"\r" in data and text.first.file.reading.keep_record):
+        return None
+    data = terminated(with_plain_endings(data))
+    grid = Grid.of(data, prologue.delimiter, len(prologue.names))
+    return grid if grid and not len(_blank_rows(grid.lines(), prologue.delimiter)) else None
+
+
+def _blank_rows(records: Column, delimiter: int) -> Numbers:
+    """Rows of nothing but delimiters and spaces, which is how spreadsheets save empty rows."""
+    first = first_bytes(records)
+    suspects = np.flatnonzero((first <= ord(" ")) | (first == delimiter))
+    if not len(suspects):
+        return suspects
+    pattern = f"^[\\x{delimiter:02x} \\r\\n]*$"
+    blank = pc.match_substring_regex(buffers.take(records, suspects), pattern)
+    return suspects[blank.to_numpy(zero_copy_only=False)]
+
+
+def _filled_records(text: Text) -> tuple[Column, Numbers]:
+    """The records that are not blank, each ending with a newline, and where they start."""
+    grammar = text.grammar
+    assert isinstance(grammar, Csv)
+    if b'"' in text.data and (opened := grammar.unclosed_quote(text.data)) is not None:
+        raise InputError(f"{text.place_of_byte(opened)}: a quote opens and never closes")
+    records, starts = buffers.ending_at(text.data, text.ends), np.append(0, text.ends[:-1])
+    if not pc.all(ended := pc.ends_with(records, "\n")).as_py():
+        records = pc.if_else(ended, records, buffers.append(records, b"\n"))
+    if len(blank := _blank_rows(records, grammar.delimiter)):
+        filled = np.delete(np.arange(len(records)), blank)
+        return buffers.take(records, filled), starts[filled]
+    return records, starts
+
+
+def _parse(records: Column, text: Text, positions: list[int]) -> list[Column]:
+    import pyarrow.csv
+
+    if not len(records):
+        return [pa.array([], pa.binary()) for _ in positions]
+    data = buffers.bytes_of(records)
+    if data[:3].tobytes() == codecs.BOM_UTF8:  # Arrow would drop it, though here it is a cell's.
+        data = np.append(np.uint8(ord("\n")), data)
+    names = list(map(str, range(len(text.prologue.names))))
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(data)),
+        # One block: Arrow mishandles a quoted CRLF that straddles two.
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        pyarrow.csv.ParseOptions(delimiter=chr(text.prologue.delimiter), newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.binary()),
+            include_columns=[names[position] for position in set(positions)],
+        ),
+    )
+    chunked = [table.column(names[position]) for position in positions]
+    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in chunked]
+
+
+def _whole_rows(records: Column, starts: Numbers, text: Text, reject: Reject) -> Numbers:
+    """Which records have as many cells as the header. The others are rejected."""
+    width, delimiter = len(text.prologue.names), text.prologue.delimiter
+    whole = np.ones(len(records), bool)
+    for row, record in enumerate(records.to_pylist()):
+        quoted = b'"' in record
+        cells = parse_record(record.decode("latin-1"), delimiter) if quoted else None
+        found = len(cells) if cells is not None else record.count(delimiter) + 1
+        if found != width:
+            whole[row] = False
+            cause = f"a row has {found} cells, but the first row has {width}"
+            if found > width:
+                cause += f"; {SKIP_HINT}, and if cells are separated otherwise, --delimiter"
+            reject(text.place_of_byte(starts[row]), cause)
+    return whole

@@ -1,0 +1,117 @@
+"""JSON Lines records: one object on each line."""
+
+import json
+from collections.abc import Iterable
+from itertools import chain, repeat
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from spillmr.codec.buffers import Column
+from spillmr.codec.columns import typed_column
+from spillmr.inputs.batch import Batch, Wanted, record_batch, scalar_column, text_column
+from spillmr.inputs.line_records import with_plain_endings
+from spillmr.inputs.splits import Text
+from spillmr.names import fold_name
+
+_MOST_FIELDS_NOTED = 1000
+
+
+class _Numeral(float):
+    """A JSON number that remembers how it was written."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+_DECODERS = {
+    False: msgspec.json.Decoder(dict).decode,
+    True: msgspec.json.Decoder(dict, float_hook=_Numeral).decode,
+}
+
+
+def json_batch(text: Text, wanted: Wanted) -> Batch:
+    file = text.first.file
+    reading = file.reading
+    lines = with_plain_endings(text.data).removesuffix(b"\n").split(b"\n")
+    try:
+        records, place = list(map(_DECODERS[reading.as_text], lines)), text.place_of_line
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        numbered = dict(_one_by_one(lines, text, wanted))
+        records, numbers = list(numbered.values()), list(numbered)
+        lines = [lines[number] for number in numbers]
+
+        def place(line: int) -> Any:
+            return text.place_of_line(numbers[line])
+
+    if not wanted.columnar:
+        return Batch(file.path, len(records), records, place)
+    found = field_names(records)
+    seen = wanted.fields_seen.setdefault(reading.input_name, set())
+    seen.update(found[: max(_MOST_FIELDS_NOTED - len(seen), 0)])
+    names = found if reading.columns is None else reading.columns
+    columns = []
+    for name in names:
+        spellings = [name] if reading.columns is None else _spellings(name, found)
+        seen.update(spellings if reading.columns else ())
+        values = _values(records, spellings)
+        columns.append(_as_text(values) if reading.as_text else scalar_column(values))
+    if reading.keep_record:
+        columns, names = [*columns, pa.array(lines, pa.binary())], [*names, ""]
+    return Batch(file.path, len(records), record_batch(columns, names, len(records)), place)
+
+
+def field_names(records: Iterable[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(records)))
+
+
+def _spellings(name: str, found: list[str]) -> list[str]:
+    """The fields that `name` means, the exact one first. Records may spell it differently."""
+    return sorted((f for f in found if fold_name(f) == fold_name(name)), key=lambda f: f != name)
+
+
+def _values(records: list[dict[str, Any]], spellings: list[str]) -> list[Any]:
+    if len(spellings) == 1:
+        return list(map(dict.get, records, repeat(spellings[0])))
+    return [next((record[s] for s in spellings if s in record), None) for record in records]
+
+
+def _as_text(values: list[Any]) -> Column:
+    if _Numeral in map(type, values):
+        values = [value.text if type(value) is _Numeral else value for value in values]
+    column = typed_column(values)
+    return text_column(values) if column is None else column.cast(pa.string())
+
+
+def _one_by_one(lines: list[bytes], text: Text, wanted: Wanted) -> Iterable[tuple[int, Any]]:
+    decode = _DECODERS[text.first.file.reading.as_text]
+    for number, line in enumerate(lines):
+        if not line.strip():
+            continue
+        try:
+            yield number, decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            try:
+                yield number, lenient_object(line, text.first.file.reading.as_text)
+            except ValueError as error:
+                wanted.reject(text.place_of_line(number), str(error))
+
+
+def lenient_object(line: bytes, as_text: bool = False) -> dict[str, Any]:
+    """What Python's own `json` accepts too: NaN, Infinity and lone surrogates."""
+    try:
+        record = json.loads(
+            line.decode("utf-8", "surrogatepass"), parse_float=_Numeral if as_text else None
+        )
+    except json.JSONDecodeError as error:
+        cause = f"not valid JSON: {error.msg} at column {error.colno}"
+        raise ValueError(f"{cause}; JSON Lines has one whole object on each line") from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+    if not isinstance(record, dict):
+        found = "an array" if isinstance(record, list) else "a single value"
+        raise ValueError(f"found {found}, but JSON Lines has one object on each line")
+    return record

@@ -1,0 +1,60 @@
+"""Where a record is. Lines before a split are counted only if some record must be reported."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import msgspec
+
+from spillmr.inputs.boundaries import Lines, RawLines
+from spillmr.inputs.reading import InputFile
+from spillmr.inputs.streams import Stream
+from spillmr.units import MIB
+
+
+class Place(msgspec.Struct):
+    """Record `number` (from 1), counting from byte `offset` of the file."""
+
+    file: InputFile
+    number: int
+    offset: int = 0
+    unit: str = "line"
+
+    def __str__(self) -> str:
+        name = "standard input" if self.file.path == "-" else self.file.path
+        return f"{name}, {self.unit} {numbers_in_file([self])[0]}"
+
+
+Reject: TypeAlias = Callable[[Place, str], None]
+"""Told of a record that cannot be parsed. It raises, or the record is skipped."""
+
+
+def counting_from(file: InputFile, before: int, unit: str) -> Callable[[int], Place]:
+    """The places of a batch's records, when `before` records came before it."""
+    return lambda record: Place(file, before + record + 1, unit=unit)
+
+
+def numbers_in_file(places: Sequence[Place]) -> list[int]:
+    """Each place's number from the start of its file, reading each file once."""
+    offsets: dict[str, set[int]] = defaultdict(set)
+    files = {place.file.path: place.file for place in places}
+    for place in places:
+        if place.offset:
+            offsets[place.file.path].add(place.offset)
+    before = {path: _lines_before(files[path], sorted(wanted)) for path, wanted in offsets.items()}
+    return [p.number + (before[p.file.path][p.offset] if p.offset else 0) for p in places]
+
+
+def _lines_before(file: InputFile, offsets: list[int]) -> dict[int, int]:
+    grammar = RawLines() if file.reading.format == "bytes" else Lines()
+    counts, lines, position = {}, 0, 0
+    with Stream(file) as stream:
+        for offset in offsets:
+            while position < offset:
+                data = stream.raw.read_at(position, min(offset - position, MIB))
+                if len(data) > 1 and position + len(data) < offset:
+                    data = data.removesuffix(b"\r")  # It may be half a CRLF.
+                lines += grammar.count_lines(data)
+                position += len(data)
+            counts[offset] = lines
+    return counts

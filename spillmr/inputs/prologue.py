@@ -1,0 +1,140 @@
+"""What comes before a file's records: a byte-order mark, lines to skip, a CSV header."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+
+import msgspec
+
+from spillmr.errors import InputError, brief
+from spillmr.inputs.boundaries import CSV_RECORD_LIMIT, Csv, Lines, RawLines, WholeFile, Words
+from spillmr.inputs.reading import InputFile
+from spillmr.inputs.streams import Stream
+
+SKIP_HINT = "if lines come before the header, pass --skip-lines N"
+_DELIMITERS = b",;\t|"
+
+
+class Prologue(msgspec.Struct):
+    size: int = 0
+    lines: int = 0
+    last_line: bytes = b""
+    """The header, or the last line skipped, as written."""
+    names: list[str] = []
+    delimiter: int = 0
+    guessed_delimiter: bool = False
+
+
+def grammar_of(file: InputFile, prologue: Prologue) -> WholeFile:
+    reading = file.reading
+    if prologue.delimiter:
+        return Csv(prologue.delimiter)
+    if reading.format == "text" and not reading.whole_lines:
+        return Words()
+    return {"bytes": RawLines, "files": WholeFile}.get(reading.format, Lines)()
+
+
+def peek_record(stream: Stream, grammar: WholeFile, limit: int = CSV_RECORD_LIMIT) -> bytes:
+    """The next record with its ending, or the first `limit` bytes of a longer one."""
+    size = 1024
+    while True:
+        data = stream.peek(size)
+        if (end := grammar.first_end(data, 1)) or len(data) < size or size >= limit:
+            return data[:end] if end else data
+        size = min(size * 8, limit)
+
+
+def read_prologue(stream: Stream, file: InputFile) -> Prologue:
+    """Consume the prologue from the start of a stream."""
+    reading, prologue = file.reading, Prologue()
+    is_table = reading.format in ("csv", "tsv")
+    keeps_mark = reading.format == "bytes" or (
+        reading.format in ("lines", "text", "files")
+        and codecs.lookup(reading.encoding).name == "utf-8"
+    )
+    if not keeps_mark and stream.peek(3) == codecs.BOM_UTF8:
+        prologue.size = len(stream.read(3))
+    lines = RawLines() if reading.format == "bytes" else Lines()
+    for _ in range(reading.skip_lines):
+        if not _consume(stream, peek_record(stream, lines), lines, prologue):
+            break
+    if is_table:
+        _read_header(stream, file, prologue)
+    return prologue
+
+
+def _consume(stream: Stream, record: bytes, grammar: WholeFile, prologue: Prologue) -> bool:
+    prologue.last_line = stream.read(len(record))
+    prologue.size += len(record)
+    prologue.lines += grammar.count_lines(record)
+    return bool(record)
+
+
+def _read_header(stream: Stream, file: InputFile, prologue: Prologue) -> None:
+    reading, lines = file.reading, Lines()
+    given = reading.delimiter.encode() if reading.delimiter else None
+    while line := peek_record(stream, lines):
+        if announced := re.fullmatch(rb"sep=([^\r\n])[\r\n]*", line):  # Excel's own hint.
+            given = given or announced[1]
+        elif line.strip(b" \r\n" + (given or _DELIMITERS)):
+            break
+        _consume(stream, line, lines, prologue)
+    usual = ord("\t" if reading.format == "tsv" else ",")
+    prologue.delimiter = given[0] if given else _delimiter_in(line, usual)
+    prologue.guessed_delimiter = not reading.delimiter and prologue.delimiter != usual
+    if not line:
+        prologue.last_line = b""
+        return
+    grammar = Csv(prologue.delimiter)
+    record = peek_record(stream, grammar)
+    where = f"{file.path}, line {prologue.lines + 1}"
+    if b'"' in record and grammar.unclosed_quote(record) is not None:
+        raise InputError(f"{where}: a quote opens and never closes")
+    if not reading.header:
+        width = len(parse_record(record.decode("latin-1"), prologue.delimiter))
+        prologue.names = [str(number + 1) for number in range(width)]
+        return
+    try:
+        text = record.decode("utf-8", "surrogatepass" if reading.transcodes else reading.errors)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{where}: {undecodable(error)}") from None
+    prologue.names = _column_names(parse_record(text, prologue.delimiter), where)
+    _consume(stream, record, grammar, prologue)
+
+
+def undecodable(error: UnicodeDecodeError) -> str:
+    return (
+        f"byte 0x{error.object[error.start]:02x} is not valid UTF-8; "
+        "name the file's encoding with --encoding (such as cp1252, latin-1 or utf-16)"
+    )
+
+
+def _delimiter_in(line: bytes, usual: int) -> int:
+    """The usual delimiter, unless the line has none of it and exactly one other candidate."""
+    unquoted = re.sub(rb'"[^"]*"', b"", line)
+    present = [delimiter for delimiter in _DELIMITERS if delimiter in unquoted]
+    return present[0] if len(present) == 1 else usual
+
+
+def parse_record(text: str, delimiter: int) -> list[str]:
+    limit = csv.field_size_limit(CSV_RECORD_LIMIT)
+    try:
+        return next(csv.reader(io.StringIO(text, newline=""), delimiter=chr(delimiter)), [])
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _column_names(cells: list[str], where: str) -> list[str]:
+    names = [cell.strip() for cell in cells]
+    if len(names) > 2 and not any(names[1:]):
+        raise InputError(f"{where}: {brief(names[0])} looks like a title; {SKIP_HINT}")
+    names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
+    name, times = Counter(names).most_common(1)[0]
+    if times > 1:
+        raise InputError(
+            f"{where}: the header repeats the column name {brief(name)}; "
+            "if the file has no header, pass --no-header"
+        )
+    return names

@@ -1,0 +1,86 @@
+"""An input file, and how it is to be read."""
+
+import codecs
+import os
+from typing import Literal
+
+import msgspec
+
+TABLE_FORMATS = ("csv", "tsv", "jsonl", "parquet")
+FORMATS = ("lines", *TABLE_FORMATS, "files", "table", "bytes", "text")
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"}
+
+_FORMAT_OF_EXTENSION = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
+
+
+class Reading(msgspec.Struct, frozen=True, kw_only=True):
+    """The options that turn a file's bytes into records. Many files share one."""
+
+    input_name: str = ""
+    directory: str = ""
+    """What relative paths are relative to, since a task may run elsewhere."""
+    format: str = "lines"
+    encoding: str = "utf-8-sig"
+    errors: str = "strict"
+    delimiter: str | None = None
+    header: bool = True
+    skip_lines: int = 0
+    whole_lines: bool = False
+    """Never cut the `text` format inside a line, as when a bad line is to be skipped."""
+    columns: tuple[str, ...] | None = None
+    as_text: bool = False
+    keep_record: bool = False
+    share_batches: bool = False
+
+    @property
+    def transcodes(self) -> bool:
+        if self.format in ("bytes", "parquet"):
+            return False
+        return codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig")
+
+
+class InputFile(msgspec.Struct, gc=False):
+    """A file as it was when the job began. Kept small: there may be a million."""
+
+    path: str
+    reading: Reading
+    kind: Literal["file", "pipe", "part"] = "file"
+    size: int = 0
+    inode: int = 0
+    stamp: int = 0
+    """A hash of its times of modification and change."""
+
+    @property
+    def location(self) -> str:
+        return os.path.join(self.reading.directory, self.path)
+
+    @property
+    def compression(self) -> str | None:
+        return COMPRESSIONS.get(self.path[self.path.rfind(".") :].lower())
+
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether a task can start reading in the middle."""
+        if self.kind == "part" or self.reading.format == "parquet":
+            return True
+        whole = self.kind == "pipe" or self.reading.format == "files"
+        return not (whole or self.compression or self.reading.transcodes)
+
+    def read_as(self, **changes: object) -> None:
+        self.reading = msgspec.structs.replace(self.reading, **changes)
+
+
+def format_by_extension(path: str) -> str | None:
+    stem, extension = os.path.splitext(path.lower())
+    if extension in COMPRESSIONS:
+        extension = os.path.splitext(stem)[1]
+    return _FORMAT_OF_EXTENSION.get(extension)

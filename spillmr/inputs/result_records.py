@@ -1,0 +1,75 @@
+"""An earlier result as input: its pairs, its columns, or its lines."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from spillmr.codec.buffers import Column
+from spillmr.codec.columns import Values
+from spillmr.errors import InputError
+from spillmr.inputs.batch import Batch, Wanted, pair_batch, record_batch
+from spillmr.inputs.boundaries import RawLines
+from spillmr.inputs.line_records import line_batch
+from spillmr.inputs.places import counting_from
+from spillmr.inputs.prologue import Prologue
+from spillmr.inputs.reading import TABLE_FORMATS, InputFile
+from spillmr.inputs.splits import Split, Text, valid_texts
+from spillmr.names import match_column
+from spillmr.results.columnar import block_pairs
+from spillmr.results.manifest import Manifest, read_manifest
+from spillmr.results.part import PartReader
+from spillmr.results.survey import Columns
+from spillmr.results.table import Field, Table
+
+
+def manifest_of(file: InputFile) -> Manifest:
+    return read_manifest(os.path.dirname(file.location))
+
+
+def result_batches(split: Split, wanted: Wanted) -> Iterator[Batch]:
+    file, manifest = split.file, manifest_of(split.file)
+    directory, name = os.path.split(file.location)
+    part = next((part for part in manifest.parts if part.name == name), None)
+    if part is None or os.stat(file.location).st_ino != file.inode:
+        raise InputError(f"{file.path} was replaced while the job was running")
+    reader, before = PartReader(directory, manifest, part), 0
+    for number, block in enumerate(reader.blocks):
+        if split.start <= block.data.offset < split.end:
+            for batch in _block_batches(file, manifest, (reader, number), before, wanted):
+                batch.progress = (block.data.offset - split.start) / (split.end - split.start)
+                yield batch
+        before += block.records
+
+
+def _block_batches(
+    file: InputFile, manifest: Manifest, block: tuple[PartReader, int], before: int, wanted: Wanted
+) -> Iterator[Batch]:
+    reader, number = block
+    place = counting_from(file, before, "row")
+    if not wanted.columnar:
+        yield pair_batch(file.path, *block_pairs(reader, number)[:2], place, columnar=False)
+    elif file.reading.format in TABLE_FORMATS:
+        columns = _columns(file, manifest, *block_pairs(reader, number)[:2])
+        yield Batch(file.path, len(columns), columns, place)
+    elif reader.format == "parquet":
+        raise InputError(f"{file.path} is Parquet, but this job reads lines")
+    else:
+        text = Text(reader.data(number), place(0), RawLines(), Prologue())
+        yield from (line_batch([valid], True) for valid in valid_texts(text, wanted.reject))
+
+
+def _columns(file: InputFile, manifest: Manifest, keys: Values, values: Values) -> Any:
+    layout = Columns(manifest.columns, len(manifest.key_types), manifest.named_columns)
+    fields = layout.arrange(Table.of(keys, values, layout.named, raw=True))
+    names = layout.names if file.reading.columns is None else file.reading.columns
+    where = os.path.dirname(file.path)
+    chosen = [fields[match_column(name, layout.names, where)] for name in names]
+    return record_batch([_cells(field, len(keys)) for field in chosen], names, len(keys))
+
+
+def _cells(field: Field | None, size: int) -> Column:
+    if field is None:
+        return pa.nulls(size)
+    return field.text.view(pa.string()) if field.typed is None else field.typed

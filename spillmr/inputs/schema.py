@@ -1,0 +1,33 @@
+"""A table's columns, seen before any task runs."""
+
+import contextlib
+
+import pyarrow as pa
+
+from spillmr.inputs.chunks import look_at_start
+from spillmr.inputs.json_records import field_names, lenient_object
+from spillmr.inputs.reading import InputFile
+from spillmr.inputs.result_records import manifest_of
+from spillmr.units import MIB
+
+JSON_SAMPLE_BYTES = 4 * MIB
+
+
+def columns_of(file: InputFile) -> dict[str, pa.DataType]:
+    """Column names and types; empty for an empty file. For JSON Lines, those near the start."""
+    if file.kind == "part":
+        return dict.fromkeys(manifest_of(file).columns, pa.string())
+    if file.reading.format == "parquet":
+        from spillmr.inputs.parquet_records import open_parquet
+
+        if not file.size:
+            return {}
+        with open_parquet(file) as parquet:
+            return {field.name: field.type for field in parquet.schema_arrow}
+    if file.reading.format != "jsonl":
+        return dict.fromkeys(look_at_start(file, 0)[0].names, pa.string())
+    names: dict[str, pa.DataType] = {}
+    for line in look_at_start(file, JSON_SAMPLE_BYTES)[1].splitlines():
+        with contextlib.suppress(ValueError):  # The task that reads this line reports it.
+            names |= dict.fromkeys(field_names([lenient_object(line)]), pa.string())
+    return names

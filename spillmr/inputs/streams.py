@@ -1,0 +1,171 @@
+"""A file's bytes, decompressed and as UTF-8, up to the size it had when the job began."""
+
+import codecs
+import io
+import os
+from collections.abc import Callable, Iterator
+from typing import Self
+
+import pyarrow as pa
+
+from spillmr.errors import InputError
+from spillmr.inputs.reading import InputFile
+from spillmr.units import KIB
+
+Read = Callable[[int], bytes]
+
+_STEP = 256 * KIB
+
+
+class _Raw(io.RawIOBase):
+    """The bytes as stored."""
+
+    def __init__(self, file: InputFile, location: str) -> None:
+        self._file = file
+        self.position = 0
+        self.descriptor = -1
+        try:
+            self.descriptor = os.dup(0) if location == "-" else os.open(location, os.O_RDONLY)
+        except OSError as error:
+            raise InputError(f"cannot read {file.path}: {error.strerror}") from None
+        if file.inode and os.fstat(self.descriptor).st_ino != file.inode:
+            raise InputError(f"{file.path} was replaced while the job was running")
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if self._file.kind == "pipe":
+            pieces = []
+            while size > 0 and (piece := os.read(self.descriptor, min(size, _STEP))):
+                pieces.append(piece)
+                size -= len(piece)
+            data = b"".join(pieces)
+        else:
+            data = self.read_at(self.position, size)
+        self.position += len(data)
+        return data
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        size = min(size, self._file.size - offset)
+        data = os.pread(self.descriptor, size, offset) if size > 0 else b""
+        if len(data) < size:
+            raise InputError(f"{self._file.path} was cut short while the job was running")
+        return data
+
+    def close(self) -> None:
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+            self.descriptor = -1
+        super().close()
+
+
+class Stream:
+    """Readable bytes that can be put back. `read` returns less than asked only at the end."""
+
+    def __init__(self, file: InputFile, chunk: str | None = None) -> None:
+        """With `chunk`, read that scratch file, which holds some of the file's decoded bytes."""
+        self._file = file
+        self._returned = b""
+        if chunk:
+            self.raw = _Raw(InputFile(chunk, file.reading, size=os.path.getsize(chunk)), chunk)
+        else:
+            self.raw = _Raw(file, "-" if file.path == "-" else file.location)
+        self._read: Read = self.raw.read
+        if chunk:
+            return
+        if file.compression and file.kind == "file" and not file.size:
+            raise InputError(f"{file.path} is empty, so it is not a whole {file.compression} file")
+        if file.compression == "xz":
+            self._read = _reader(_xz_pieces(self._read))
+        elif file.compression:
+            # Arrow reads every member, and reports every damage that other libraries let pass.
+            self._read = pa.CompressedInputStream(self.raw, file.compression).read
+        if file.reading.transcodes:
+            self._read = _reader(_utf8_pieces(self._read, file))
+
+    def read(self, size: int) -> bytes:
+        data, self._returned = self._returned[:size], self._returned[size:]
+        if len(data) == size:
+            return data
+        try:
+            return data + self._read(size - len(data))
+        except (OSError, EOFError, pa.ArrowException) as error:
+            file = self._file
+            cause = getattr(error, "strerror", None) or str(error).rstrip(". ")
+            if file.compression:
+                cause = f"it is cut short, damaged or not {file.compression} ({cause})"
+            raise InputError(f"cannot read {file.path}: {cause}") from None
+
+    def unread(self, data: bytes) -> None:
+        self._returned = data + self._returned
+
+    def peek(self, size: int) -> bytes:
+        data = self.read(size)
+        self.unread(data)
+        return data
+
+    def seek(self, offset: int) -> None:
+        """Only for a file that can be cut."""
+        self._returned, self.raw.position = b"", offset
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.raw.close()
+
+
+def _reader(pieces: Iterator[bytes]) -> Read:
+    held = bytearray()
+
+    def read(size: int) -> bytes:
+        while len(held) < size and (piece := next(pieces, None)) is not None:
+            held.extend(piece)
+        data = bytes(held[:size])
+        del held[:size]
+        return data
+
+    return read
+
+
+def _xz_pieces(read: Read) -> Iterator[bytes]:
+    """Every xz stream in turn. `lzma.open` would drop a damaged later one in silence."""
+    import lzma
+
+    pending = b""
+    while pending or (pending := read(_STEP)):
+        if not (pending := pending.lstrip(b"\0")):  # Padding between streams.
+            continue
+        decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+        while not decoder.eof:
+            if decoder.needs_input and not pending and not (pending := read(_STEP)):
+                raise EOFError("it ends in the middle of a stream")
+            try:
+                yield decoder.decompress(pending, _STEP)
+            except lzma.LZMAError as error:
+                raise EOFError(str(error)) from None
+            pending = b""
+        pending = decoder.unused_data
+
+
+def _utf8_pieces(read: Read, file: InputFile) -> Iterator[bytes]:
+    encoding = file.reading.encoding
+    decoder = codecs.getincrementaldecoder(encoding)(file.reading.errors)
+    line = 1
+    while True:
+        data = read(_STEP)
+        try:
+            text = decoder.decode(data, final=not data)
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object[: error.start].decode(encoding, "replace").count("\n")
+            cause = getattr(error, "reason", error)
+            raise InputError(
+                f"{file.path}, line {line}: not valid {encoding} ({cause}); "
+                "name the file's encoding with --encoding"
+            ) from None
+        line += text.count("\n")
+        yield text.encode("utf-8", "surrogatepass")
+        if not data:
+            return
