@@ -1,0 +1,1 @@
+"""Plans a job as tasks, runs them inside the memory budget, and publishes the result."""

@@ -1,0 +1,106 @@
+"""Calling a job's own code, so that its mistakes are reported as its own."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from spillmr.errors import JobError, UsageError, brief, user_failure
+from spillmr.job import Input, Job
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def running(what: str | Callable[[], str]) -> Iterator[None]:
+    """Report what the job raises, `sys.exit` included, as a failure of `what`."""
+    try:
+        yield
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        raise user_failure(error, what if isinstance(what, str) else what()) from None
+
+
+def as_generator(function: Callable[..., Any], name: str) -> Callable[..., Iterable[Any]]:
+    """A generator function, since only in one is `StopIteration` an error and not the end."""
+    if inspect.isgeneratorfunction(function):
+        return function
+
+    def generate(*arguments: Any) -> Iterator[Any]:
+        result = function(*arguments)
+        is_pairs = isinstance(result, tuple) and all(isinstance(p, tuple) for p in result)
+        if result is None and name != "combiner":
+            return
+        if not isinstance(result, Iterable) or (
+            isinstance(result, str | bytes | dict | set | tuple) and not is_pairs
+        ):
+            raise JobError(f"the {name} returned {brief(result)}; use `yield`, not `return`")
+        yield from result
+
+    return generate
+
+
+class Guarded(Generic[T]):
+    """An iterator of the engine's that is handed to the job, which may swallow its error."""
+
+    def __init__(self, items: Iterator[T]) -> None:
+        self._items = items
+        self._failure: BaseException | None = None
+
+    def __iter__(self) -> "Guarded[T]":
+        return self
+
+    def __next__(self) -> T:
+        try:
+            return next(self._items)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._failure = error
+            raise
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+
+@dataclass(frozen=True)
+class Mapper:
+    """How one input is mapped."""
+
+    form: str
+    """The job's member: mapper, map_batch or map_stream."""
+    call: Callable[..., Iterable[Any]]
+
+
+def inputs_of(job: Job) -> dict[str, Input]:
+    return dict(job.inputs) if job.inputs else {"": Input(job.input_format)}
+
+
+def mapper_of(job: Job, input_name: str) -> Mapper:
+    """The input's own mapper, else the job's. With neither, pairs pass through."""
+    spec = inputs_of(job).get(input_name, Input())
+    for owner in (spec, job):
+        for form in ("mapper", "map_batch", "map_stream"):
+            if (member := getattr(owner, form, None)) is not None:
+                return Mapper(form, as_generator(_bound(job, member), form))
+    return Mapper("mapper", pass_through)
+
+
+def pass_through(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    yield key, value
+
+
+def _bound(job: Job, member: Any) -> Callable[..., Any]:
+    if isinstance(member, str):
+        member = getattr(job, member, member)
+    if not callable(member):
+        raise UsageError(f"{type(job).__name__}'s mapper {member!r} is not a method or function")
+    if (
+        inspect.isfunction(member)
+        and member.__code__.co_argcount - len(member.__defaults__ or ()) == 3
+    ):
+        return member.__get__(job)
+    return member

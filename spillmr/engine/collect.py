@@ -1,0 +1,101 @@
+"""Draining a job's generator into lists: the one loop that runs for every pair."""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from spillmr.codec.columns import Values, int_column
+from spillmr.codec.frozen import SMALL_IMMUTABLES, Pickled, dumps
+from spillmr.errors import JobError, brief
+from spillmr.units import clamp
+
+_FIRST_QUOTA = 16
+_SLOW_SECONDS = 0.1
+
+
+class Collector:
+    """Holds pairs as they were when yielded, in batches of about `limit` bytes.
+
+    Values are measured as they come. Keys are not, to keep the loop short: the number of pairs in
+    a batch starts small and follows the size of the keys seen so far.
+    """
+
+    def __init__(self, name: str, limit: int, most_pairs: int) -> None:
+        self._name, self._limit, self._most_pairs = name, limit, most_pairs
+        self._quota = _FIRST_QUOTA
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+        self._size = 0
+        self._only_ints = True
+        self._started = time.monotonic()
+
+    def drain(self, pairs: Iterator[Any]) -> Iterator[tuple[list[Any], Values]]:
+        """Yield each batch that fills up. What is left waits for more pairs, or for `rest`."""
+        while True:
+            self._fill(islice(pairs, self._quota - len(self._keys)))
+            if len(self._keys) < self._quota and self._size <= self._limit:
+                return
+            yield self._take()
+
+    def rest(self) -> Iterator[tuple[list[Any], Values]]:
+        if self._keys:
+            yield self._take()
+
+    def _take(self) -> tuple[list[Any], Values]:
+        keys, values = self._keys, int_column(self._values) if self._only_ints else self._values
+        sample = keys[:: len(keys) // 16 + 1]
+        fitting = self._limit * len(sample) // sum(map(_rough_size, sample))
+        now = time.monotonic()
+        # A slow job keeps small batches, because progress is reported between them.
+        growth = 4 if now - self._started < _SLOW_SECONDS else 1
+        self._quota = clamp(min(self._quota * growth, fitting), 1, self._most_pairs)
+        self._keys, self._values, self._size, self._only_ints, self._started = [], [], 0, True, now
+        return keys, values
+
+    def _fill(self, pairs: Iterator[Any]) -> None:
+        keys, values, size, limit = self._keys, self._values, self._size, self._limit
+        small, kind_of, integer = SMALL_IMMUTABLES, type, int
+        only_ints = self._only_ints
+        for pair in pairs:
+            try:
+                key, value = pair
+            except (TypeError, ValueError):
+                raise self._not_a_pair(pair) from None
+            keys.append(key)
+            if kind_of(value) is integer:
+                values.append(value)
+                continue
+            only_ints = False
+            kind = kind_of(value)
+            if kind is str:
+                if kind_of(pair) is not tuple and kind_of(pair) is not list:
+                    raise self._not_a_pair(pair)  # Such as "ab", which unpacks.
+                size += len(value)
+            elif kind is tuple:
+                for item in value:
+                    if kind_of(item) is str:
+                        size += len(item)
+                    elif kind_of(item) not in small:
+                        value = Pickled(dumps(value))
+                        size += len(value)
+                        break
+                else:
+                    size += 8 * len(value)
+            elif kind not in small:
+                if kind is not bytes and kind is not Pickled:
+                    value = Pickled(dumps(value))
+                size += len(value)
+            values.append(value)
+            if size > limit:
+                break
+        self._size, self._only_ints = size, only_ints
+
+    def _not_a_pair(self, found: Any) -> JobError:
+        return JobError(f"the {self._name} must yield (key, value) pairs, not {brief(found)}")
+
+
+def _rough_size(key: Any) -> int:
+    if isinstance(key, str | bytes):
+        return len(key) + 8
+    return sum(map(_rough_size, key)) + 1 if isinstance(key, tuple) else 8

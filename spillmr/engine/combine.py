@@ -1,0 +1,73 @@
+"""How a job's map output is combined before it is spilled."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from spillmr.aggregates import is_declared
+from spillmr.codec import buffers
+from spillmr.codec.columns import concat, to_column
+from spillmr.engine.calls import as_generator, running
+from spillmr.engine.collect import Collector
+from spillmr.engine.folds import Fold, fold_of
+from spillmr.engine.reduce_forms import SLICE_ROWS, GroupBatch, slices_of
+from spillmr.errors import brief
+from spillmr.job import Job
+from spillmr.shuffle.rows import Rows, SortedRows
+from spillmr.shuffle.spiller import Combining
+
+
+def map_side_fold(job: Job) -> Fold | None:
+    """The fold whose states, not the mapper's values, go through a combining job's shuffle."""
+    declared = job.reducer if job.combiner is None else job.combiner
+    return fold_of(declared) if is_declared(declared) else None
+
+
+def combining_of(job: Job, slice_bytes: int) -> Combining:
+    if fold := map_side_fold(job):
+        return Combining(fold=fold.merge)
+    if job.combiner is None:
+        return Combining()
+    return Combining(rewrite=partial(_rewrite, as_generator(job.combiner, "combiner"), slice_bytes))
+
+
+def _rewrite(combiner: Any, slice_bytes: int, batch: SortedRows) -> Rows:
+    """Call a hand-written combiner for each key that has several rows.
+
+    It gets at most a slice of values at a time, so a value that it builds cannot grow unbounded.
+    """
+    heads, values = batch.heads(), batch.values()
+    sizes = np.diff(batch.starts, append=len(batch))
+    several, single = np.flatnonzero(sizes > 1), np.flatnonzero(sizes == 1)
+    groups = GroupBatch(
+        buffers.take(heads.decoded_keys(), several),
+        values.filter(np.repeat(sizes > 1, sizes)),
+        np.cumsum(sizes[several]) - sizes[several],
+        continues=False,
+    )
+    owners = [single]
+    columns = [buffers.take(values, batch.starts[single])] if len(single) else []
+    del values
+    collector = Collector("combiner", slice_bytes, SLICE_ROWS)
+    for batches in (collector.drain(_outputs(combiner, groups, slice_bytes)), collector.rest()):
+        for numbers, combined in batches:
+            owners.append(several[numbers])
+            columns.append(to_column(combined))
+    if not columns:
+        return heads.slice(0, 0)
+    owner = np.concatenate(owners)
+    order = np.argsort(owner, kind="stable")
+    return heads.take(owner[order], buffers.take(concat(columns), order))
+
+
+def _outputs(combiner: Any, groups: GroupBatch, slice_bytes: int) -> Iterator[tuple[int, Any]]:
+    key = None
+    with running(lambda: f"the combiner failed on key {brief(key)}"):
+        for piece in slices_of(groups, slice_bytes):
+            iterators = piece.iterators(0, len(piece.keys))
+            for number, key, values in zip(count(piece.first_group), piece.keys, iterators):
+                for value in combiner(key, values):
+                    yield number, value

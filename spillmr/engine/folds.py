@@ -1,0 +1,234 @@
+"""Declared aggregates, computed on whole columns.
+
+A fold turns values into partial states (`start`), merges each group's states into one (`merge`,
+any number of times, always in input order) and turns states into results (`finish`).
+"""
+
+import decimal
+import numbers
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillmr import aggregates
+from spillmr.codec import buffers, keys
+from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.columns import PICKLED, Values, fields_of, to_column, to_python, tuple_column
+from spillmr.codec.key_columns import encode_elements, first_bytes, invert, ordered_doubles
+from spillmr.codec.numerals import EXACT, from_integers, to_integers
+from spillmr.engine.selecting import select
+from spillmr.errors import JobError, brief
+from spillmr.shuffle.rows import Groups
+from spillmr.shuffle.sort import sort_bytes
+
+_INT64 = np.iinfo(np.int64)
+
+
+class Fold:
+    def __init__(self, declared: Any) -> None:
+        self.declared = declared
+
+    def start(self, values: Column) -> Column:
+        of = self.declared.of
+        return values if of is None else to_column(select(values, of))
+
+    def merge(self, states: Column, groups: Groups) -> Column:
+        raise NotImplementedError
+
+    def finish(self, states: Column) -> Values:
+        return states
+
+
+def _empty_groups(states: Column, groups: Groups) -> Numbers | None:
+    """Which groups have nothing but None; None if there is no None."""
+    if not states.null_count:
+        return None
+    present = groups.ids[states.is_valid().to_numpy(zero_copy_only=False)]
+    return np.bincount(present, minlength=groups.count) == 0
+
+
+class _Sum(Fold):
+    def start(self, values: Column) -> Column:
+        values = super().start(values)
+        kind = values.type
+        if kind == pa.bool_():
+            return values.cast(pa.int64())
+        if kind in (pa.int64(), pa.float64(), pa.null()) or pa.types.is_decimal128(kind):
+            return values
+        return to_column([self._as_number(value) for value in to_python(values)])
+
+    def _as_number(self, value: Any) -> Any:
+        if isinstance(value, numbers.Integral):
+            return int(value)  # Also numpy's integers, which would wrap around.
+        if value is None or isinstance(value, numbers.Number):
+            return value
+        raise JobError(
+            f"{type(self.declared).__name__}() needs numbers, "
+            f"not {keys.type_name(value)} such as {brief(value)}"
+        )
+
+    def merge(self, states: Column, groups: Groups) -> Column:
+        if states.type == pa.null():
+            return pa.nulls(groups.count)
+        empty = _empty_groups(states, groups)
+        if states.type == pa.float64():
+            floats = (states.fill_null(0.0) if states.null_count else states).to_numpy()
+            with np.errstate(invalid="ignore", over="ignore"):
+                return pa.array(groups.reduce(np.add, floats, 0.0), mask=empty)
+        integers = to_integers(states, 0)
+        if integers is not None and _cannot_overflow(integers, groups):
+            return from_integers(groups.reduce(np.add, integers, 0), states.type, empty)
+        return to_column(self._add_in_python(to_python(states), groups))
+
+    def _add_in_python(self, values: list[Any], groups: Groups) -> list[Any]:
+        totals: list[Any] = [None] * groups.count
+        with decimal.localcontext(EXACT):
+            for group, value in zip(groups.ids.tolist(), values, strict=True):
+                if value is not None:
+                    total = totals[group]
+                    try:
+                        totals[group] = value if total is None else total + value
+                    except (TypeError, ArithmeticError):
+                        raise JobError(f"cannot add {brief(total)} and {brief(value)}") from None
+        return totals
+
+
+def _cannot_overflow(integers: Numbers, groups: Groups) -> bool:
+    largest = max(int(integers.max()), -int(integers.min()))
+    if largest * len(integers) <= _INT64.max:
+        return True
+    return largest * int(np.bincount(groups.ids).max()) <= _INT64.max
+
+
+class _Count(_Sum):
+    def start(self, values: Column) -> Column:
+        return pa.array(np.ones(len(values), np.int64))
+
+
+class _Mean(_Sum):
+    def start(self, values: Column) -> Column:
+        totals = super().start(values)
+        if totals.type == PICKLED:
+            counts = pa.array([value is not None for value in to_python(totals)], pa.bool_())
+        else:
+            counts = totals.is_valid()
+        return tuple_column([totals, counts.cast(pa.int64())], len(totals))
+
+    def merge(self, states: Column, groups: Groups) -> Column:
+        totals, counts = fields_of(states)
+        merged = [super().merge(totals, groups), super().merge(counts, groups)]
+        return tuple_column(merged, groups.count)
+
+    def finish(self, states: Column) -> Values:
+        totals, counts = fields_of(states)
+        if totals.type in (pa.int64(), pa.float64()):
+            try:
+                return pc.divide(totals.cast(pa.float64()), counts.cast(pa.float64()))
+            except pa.ArrowInvalid:
+                pass  # A sum that no float holds: Python divides it without rounding first.
+        return [total / count if count else None for total, count in to_python(states)]
+
+
+class _First(Fold):
+    def merge(self, states: Column, groups: Groups) -> Column:
+        return buffers.take(states, groups.firsts)
+
+
+class _Last(Fold):
+    def merge(self, states: Column, groups: Groups) -> Column:
+        return buffers.take(states, groups.reduce(np.maximum, np.arange(len(states)), 0))
+
+
+def _best_first(ranks: Values, greatest: bool) -> tuple[Numbers, int]:
+    """Rows from best to worst, earlier ones first on a tie; and how many, at the end, are None."""
+    encoded = encode_elements(ranks)
+    missing = first_bytes(encoded) == keys.NONE[0]
+    positions, _ = sort_bytes(invert(encoded) if greatest else encoded)
+    nones = int(missing.sum())
+    return np.roll(positions, -nones) if greatest else positions, nones
+
+
+class _Extreme(Fold):
+    def merge(self, states: Column, groups: Groups) -> Column:
+        if states.type == pa.null():
+            return pa.nulls(groups.count)
+        greatest = isinstance(self.declared, aggregates.Max)
+        better, worst = (np.maximum, _INT64.min) if greatest else (np.minimum, _INT64.max)
+        ranks = to_column(select(states, self.declared.by))
+        integers = to_integers(ranks, worst)
+        if integers is not None and self.declared.by is None:
+            best = groups.reduce(better, integers, worst)
+            return from_integers(best, states.type, _empty_groups(states, groups))
+        if ranks.type == pa.float64() and not ranks.null_count:
+            integers = _ordered_bits(ranks.to_numpy())
+        if integers is not None and not ranks.null_count:
+            wins = integers == groups.reduce(better, integers, worst).take(groups.ids)
+            rows = np.where(wins, np.arange(len(states)), len(states))
+            return buffers.take(states, groups.reduce(np.minimum, rows, len(states)))
+        positions, _ = _best_first(ranks, greatest)
+        return buffers.take(states, positions[Groups(groups.ids[positions], groups.count).firsts])
+
+
+def _ordered_bits(floats: Numbers) -> Numbers:
+    return (ordered_doubles(floats) ^ keys.SIGN_BIT).view(np.int64)
+
+
+class _Top(Fold):
+    def start(self, values: Column) -> Column:
+        values = super().start(values)
+        return pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32), values)
+
+    def merge(self, states: Column, groups: Groups) -> Column:
+        items = states.flatten()
+        owners = np.repeat(groups.ids, states.value_lengths().to_numpy())
+        positions, nones = _best_first(select(items, self.declared.by), greatest=True)
+        positions = positions[: len(positions) - nones]
+        positions = positions[np.argsort(owners[positions], kind="stable")]
+        sizes = np.bincount(owners[positions], minlength=groups.count)
+        places = np.arange(len(positions)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        offsets = np.append(0, np.cumsum(np.minimum(sizes, self.declared.n))).astype(np.int32)
+        kept = buffers.take(items, positions[places < self.declared.n])
+        return pa.ListArray.from_arrays(offsets, kept)
+
+    def finish(self, states: Column) -> Values:
+        # A value that was alone with its key has not been checked for None yet.
+        return self.merge(states, Groups(np.arange(len(states)), len(states)))
+
+
+class _Several(Fold):
+    def __init__(self, declared: tuple[aggregates.Aggregate, ...]) -> None:
+        self._folds = list(map(fold_of, declared))
+        self._names: list[str] = []
+        for each in declared:
+            name = type(each).__name__.lower() + (f"_{each.of}" if isinstance(each.of, str) else "")
+            self._names.append(f"{name}_{len(self._names) + 1}" if name in self._names else name)
+
+    def start(self, values: Column) -> Column:
+        return tuple_column([fold.start(values) for fold in self._folds], len(values))
+
+    def merge(self, states: Column, groups: Groups) -> Column:
+        each = zip(self._folds, fields_of(states), strict=True)
+        return tuple_column([fold.merge(state, groups) for fold, state in each], groups.count)
+
+    def finish(self, states: Column) -> Values:
+        each = zip(self._folds, fields_of(states), strict=True)
+        results = [to_column(fold.finish(state)) for fold, state in each]
+        return tuple_column(results, len(states), self._names)
+
+
+_FOLDS = {
+    aggregates.Sum: _Sum,
+    aggregates.Count: _Count,
+    aggregates.Mean: _Mean,
+    aggregates.First: _First,
+    aggregates.Last: _Last,
+    aggregates.Min: _Extreme,
+    aggregates.Max: _Extreme,
+    aggregates.Top: _Top,
+}
+
+
+def fold_of(declared: Any) -> Fold:
+    return _Several(declared) if isinstance(declared, tuple) else _FOLDS[type(declared)](declared)

@@ -1,0 +1,119 @@
+"""One phase's bookkeeping: which tasks are reused, which run, and committing those that finish."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from spillmr.engine import process
+from spillmr.engine.events import Reporter
+from spillmr.engine.journal import Journal
+from spillmr.engine.monitor import Monitor
+from spillmr.engine.schedulers import Scheduler
+from spillmr.engine.tasks import Report, Task, Work
+
+
+@dataclass
+class PhaseResult:
+    reports: list[Report] = field(default_factory=list)
+    """In task order."""
+    seconds: float = 0.0
+    parallel: int = 0
+    retries: int = 0
+    counters: Counter[str] = field(default_factory=Counter)
+    """Those of `teardown`, which belong to no task."""
+
+    def as_reused(self) -> "PhaseResult":
+        reports = [msgspec.structs.replace(report, reused=True) for report in self.reports]
+        return PhaseResult(reports, counters=self.counters)
+
+
+def is_intact(report: Report) -> bool:
+    try:
+        return all(size in (os.path.getsize(path), None) for path, size in report.files().items())
+    except OSError:
+        return False
+
+
+@dataclass
+class Phase:
+    name: str
+    scheduler: Scheduler
+    journal: Journal
+    monitor: Monitor
+    reporter: Reporter
+    on_finished: Callable[[Task, Report], None] = lambda task, report: None
+
+    def __post_init__(self) -> None:
+        self._result = PhaseResult()
+        self._reports: dict[int, Report] = {}
+        self._running: dict[int, float] = {}
+        self._too_large: list[Task] = []
+        self._workers: dict[int, Task | None] = {}
+        self._done = self._spilled = 0
+        self._sampled = False
+
+    def run(self, work: Work, tasks: Iterable[Task], total: int | None) -> PhaseResult:
+        began, result = time.perf_counter(), self._result
+        self.reporter.phase(self.name, total, in_bytes=self.name.endswith("map"))
+        process.release_freed_memory()
+        self.scheduler.run(work, self._not_done(tasks), self)
+        if self._too_large:
+            self.reporter.log(f"{len(self._too_large)} tasks have a large record, and run alone")
+            self.scheduler.run(
+                replace(work, budget=work.budget.among(1)), iter(self._too_large), self
+            )
+        result.reports = [self._reports[number] for number in sorted(self._reports)]
+        ran = sum(not report.reused for report in result.reports)
+        result.seconds, result.parallel = time.perf_counter() - began, min(ran, work.budget.workers)
+        self.reporter.advance(self._done, self._spilled)
+        reused = len(result.reports) - ran
+        self.reporter.log(f"{self.name}: {ran} tasks run, {reused} reused, {result.seconds:.2f} s")
+        return result
+
+    def _not_done(self, tasks: Iterable[Task]) -> Iterator[Task]:
+        for task in tasks:
+            kept = self.journal.get(task.key)
+            if kept is not None and is_intact(kept):
+                self._accept(task, msgspec.structs.replace(kept, reused=True))
+            else:
+                yield task
+
+    def _accept(self, task: Task, report: Report) -> None:
+        self._reports[task.number] = report
+        self._done += task.size
+        self._spilled += sum(spill.size for spill in report.spills)
+        self.on_finished(task, report)
+
+    def progressed(self, task: Task, fraction: float) -> None:
+        self._running[task.number] = fraction * task.size
+
+    def finished(self, task: Task, report: Report) -> None:
+        self._running.pop(task.number, None)
+        if report.too_large:
+            self._too_large.append(task)
+            return
+        # Once at least in each phase, however short, while its workers still hold their memory.
+        self.monitor.sample(self._workers, now_or_never=not self._sampled)
+        self.monitor.note(task.name, report.peak_memory)
+        self._sampled = True
+        if task.key is not None:
+            self.journal.commit(task.key, report, report.code)
+        self.reporter.log(f"{task.name}: done in {report.seconds:.2f} s")
+        self._accept(task, report)
+
+    def retried(self, task: Task, cause: str) -> None:
+        self._running.pop(task.number, None)
+        self._result.retries += 1
+        self.reporter.log(f"{task.name}: its worker {cause}; trying again")
+
+    def counted(self, counters: dict[str, int]) -> None:
+        self._result.counters.update(counters)
+
+    def tick(self, workers: dict[int, Task | None]) -> None:
+        self._workers = workers
+        self.monitor.sample(workers)
+        self.reporter.advance(self._done + sum(self._running.values()), self._spilled)

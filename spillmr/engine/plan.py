@@ -1,0 +1,118 @@
+"""From input files to map tasks. The same files and options always give the same plan."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from spillmr.engine.fingerprint import digest
+from spillmr.engine.machine import usable_cores
+from spillmr.engine.options import Options
+from spillmr.inputs.reading import InputFile
+from spillmr.inputs.splits import Split
+from spillmr.units import KIB, MIB, clamp
+
+_COST_OF_A_FILE = 16 * KIB
+_EXPANSION = 4
+"""A guess at how much larger compressed data is once read."""
+_MOST_FILES_IN_A_TASK = 4096
+
+
+@dataclass
+class Entry:
+    """Contiguous input: one task's splits, or a stream that becomes a task for each chunk."""
+
+    splits: list[Split]
+    chunked: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(split.end - split.start for split in self.splits)
+
+    @property
+    def file(self) -> InputFile:
+        return self.splits[0].file
+
+    def identity(self) -> str:
+        """Equal only for the same bytes read in the same way. A pipe is never the same twice."""
+        if self.file.kind == "pipe":
+            return os.urandom(16).hex()
+        readings = list(dict.fromkeys(split.file.reading for split in self.splits))
+        files = [
+            (
+                s.file.path,
+                s.file.size,
+                s.file.inode,
+                s.file.stamp,
+                s.start,
+                s.end,
+                s.file.reading.input_name,
+            )
+            for s in self.splits
+        ]
+        return digest(readings, files, self.chunked)
+
+    def describe(self) -> str:
+        first = self.splits[0]
+        if len(self.splits) > 1:
+            return f"{first.file.path} and {len(self.splits) - 1} more files"
+        whole = self.chunked or first.end - first.start == first.file.size
+        return first.file.path + ("" if whole else f", from byte {first.start}")
+
+
+def weight_of(file: InputFile) -> int:
+    packed = file.compression or file.reading.format == "parquet"
+    return file.size * (_EXPANSION if packed else 1) + _COST_OF_A_FILE
+
+
+def split_size_for(total: int, workers: int, options: Options) -> int:
+    if options.split_size:
+        return int(options.split_size)
+    if options.keeps_work:
+        # Many tasks, so that a kill loses little; and not by --workers, which may change.
+        share = total // max(32, 4 * usable_cores())
+        return clamp(1 << max(share.bit_length() - 1, 0), 64 * KIB, 64 * MIB)
+    # Equal tasks in whole rounds. Each has a fixed cost, and combines less the smaller it is.
+    largest = clamp(total // (64 * workers), 64 * MIB, 1024 * MIB)
+    rounds = max(-(-total // (workers * largest)), 1)
+    return max(-(-total // (workers * rounds)), 64 * KIB)
+
+
+def plan_entries(files: list[InputFile], workers: int, options: Options) -> list[Entry]:
+    if options.incremental:
+        # A file's tasks must not depend on what other files there are tonight.
+        size = options.split_size or 32 * MIB
+        return [entry for file in files for entry in _entries([file], size, 2 * size)]
+    total = sum(map(weight_of, files))
+    size = split_size_for(total, workers, options)
+    # Read whole, a stream larger than a worker's share of the input would leave the others idle.
+    share = total // (usable_cores() if options.keeps_work else workers)
+    largest_whole = options.split_size or max(share * 1.2, 4 * MIB)
+    return list(_entries(files, size, largest_whole))
+
+
+def _entries(files: list[InputFile], size: int, largest_whole: float) -> Iterator[Entry]:
+    held: list[Split] = []
+    held_weight = 0
+    for file in files:
+        weight = weight_of(file)
+        content = weight - _COST_OF_A_FILE
+        is_stream = not file.can_be_cut and file.reading.format != "files"
+        chunked = file.kind == "pipe" or (is_stream and content > largest_whole)
+        pieces = -(-content // size) if file.can_be_cut else 1
+        if held and (chunked or pieces > 1):
+            yield Entry(held)
+            held, held_weight = [], 0
+        if chunked:
+            yield Entry([Split(file, 0, file.size)], chunked=True)
+        elif pieces > 1:
+            edges = [file.size * piece // pieces for piece in range(pieces + 1)]
+            yield from (Entry([Split(file, start, end)]) for start, end in pairwise(edges))
+        else:
+            held.append(Split(file, 0, file.size))
+            held_weight += weight
+            if held_weight >= size or len(held) == _MOST_FILES_IN_A_TASK:
+                yield Entry(held)
+                held, held_weight = [], 0
+    if held:
+        yield Entry(held)

@@ -1,0 +1,208 @@
+"""The `cpu_parallel` scheduler: worker processes that may die without taking the job along.
+
+Each phase has fresh workers, which inherit its work by forking and return their memory by exiting.
+"""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import sys
+import time
+import traceback
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from spillmr.engine import process, shipping
+from spillmr.engine.events import Listener
+from spillmr.engine.tasks import Task, Work
+from spillmr.errors import SpillmrError, WorkerError, describe_exit
+
+ATTEMPTS = 3
+TICK_SECONDS = 0.1
+_GRACE_SECONDS = 2.0
+
+
+def start_method() -> str:
+    """Forking after system frameworks have loaded is unsafe on macOS."""
+    return os.environ.get("SPILLMR_START_METHOD") or (
+        "fork" if sys.platform == "linux" else "spawn"
+    )
+
+
+@dataclass
+class _Worker:
+    process: Any
+    connection: Connection
+    task: Task | None = None
+
+
+class ProcessPool:
+    def __init__(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
+        self._work, self._tasks, self._listener = work, tasks, listener
+        self._context: Any = multiprocessing.get_context(start_method())
+        self._workers: list[_Worker] = []
+        self._ready: deque[Task] = deque()
+        self._exhausted = False
+        self._deaths: Counter[int] = Counter()
+
+    def run(self) -> None:
+        try:
+            while self._dispatch():
+                if failure := self._listen(0 if self._can_prepare() else TICK_SECONDS):
+                    raise self._earliest(*failure)
+            self._retire()
+        finally:
+            with process.signals_deferred():
+                for worker in list(self._workers):
+                    self._end(worker)
+
+    def _can_prepare(self) -> bool:
+        return not self._exhausted and len(self._ready) < 2
+
+    def _dispatch(self) -> bool:
+        """Give out tasks, and say whether any remain. A stream's next chunk is read ahead here."""
+        if self._can_prepare():
+            task = next(self._tasks, None)
+            self._exhausted = task is None
+            self._ready.extend([task] if task else [])
+        while self._ready:
+            worker = next((worker for worker in self._workers if worker.task is None), None)
+            if worker is None and len(self._workers) >= self._work.budget.workers:
+                break
+            worker = worker or self._start()
+            worker.task = self._ready.popleft()
+            with contextlib.suppress(OSError):  # If it has died, listening finds out.
+                worker.connection.send(worker.task)
+        return not self._exhausted or any(worker.task for worker in self._workers)
+
+    def _start(self) -> _Worker:
+        ours, theirs = self._context.Pipe()
+        work: Work | bytes = self._work
+        if self._context.get_start_method() != "fork":
+            work = shipping.pack(work, shipping.local_modules())
+        child = self._context.Process(target=_serve, args=(work, theirs, os.getpid()))
+        worker = _Worker(child, ours)
+        gc.freeze()  # Collecting would touch, and so copy, every object that a child inherits.
+        with process.signals_deferred():
+            try:
+                child.start()
+            except OSError as error:
+                raise WorkerError(f"cannot start a worker: {error}; try fewer --workers") from None
+            self._workers.append(worker)
+        theirs.close()
+        return worker
+
+    def _receive(self, timeout: float) -> Iterator[tuple[_Worker, str, Any]]:
+        ready = wait([worker.connection for worker in self._workers], timeout)
+        for worker in list(self._workers):
+            # A process that the job started may keep a dead worker's pipe open.
+            if worker.connection in ready or not worker.process.is_alive():
+                try:
+                    kind, payload = (
+                        worker.connection.recv() if worker.connection.poll() else ("died", None)
+                    )
+                except (EOFError, OSError):
+                    kind, payload = "died", None
+                yield worker, kind, payload
+
+    def _listen(self, timeout: float) -> tuple[Task, SpillmrError] | None:
+        self._listener.tick({worker.process.pid: worker.task for worker in self._workers})
+        for worker, kind, payload in self._receive(timeout):
+            task = worker.task
+            if kind == "died":
+                payload = self._after_death(worker)
+            if task is None or payload is None:
+                continue
+            if kind == "progress":
+                self._listener.progressed(task, payload)
+                continue
+            worker.task = None
+            if kind != "finished":
+                return task, payload
+            self._listener.finished(task, payload)
+        return None
+
+    def _after_death(self, worker: _Worker) -> WorkerError | None:
+        worker.process.join(1)
+        cause = describe_exit(worker.process.exitcode)
+        self._end(worker)
+        if (task := worker.task) is None:
+            return None
+        self._deaths[task.number] += 1
+        if self._deaths[task.number] >= ATTEMPTS:
+            return WorkerError(f"{task.name} was tried {ATTEMPTS} times; its worker {cause}")
+        self._listener.retried(task, cause)
+        self._ready.appendleft(task)
+        return None
+
+    def _earliest(self, task: Task, error: SpillmrError) -> SpillmrError:
+        """Let earlier tasks run a moment longer: the first fault in the input is the one to fix."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while time.monotonic() < deadline and any(
+            worker.task and worker.task.number < task.number for worker in self._workers
+        ):
+            failure = self._listen(TICK_SECONDS)
+            if failure and failure[0].number < task.number:
+                task, error = failure
+        return error
+
+    def _retire(self) -> None:
+        for worker in self._workers:
+            with contextlib.suppress(OSError):
+                worker.connection.send(None)
+        while self._workers:
+            for worker, kind, payload in self._receive(TICK_SECONDS):
+                if kind == "failed":
+                    raise payload
+                if kind == "retired":
+                    self._listener.counted(payload)
+                worker.process.join(_GRACE_SECONDS)
+                self._end(worker)
+
+    def _end(self, worker: _Worker) -> None:
+        worker.process.kill()
+        worker.process.join()
+        worker.connection.close()
+        self._workers.remove(worker)
+
+
+def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
+    process.become_worker(parent)
+    reported = time.monotonic()
+
+    def progress(fraction: float) -> None:
+        nonlocal reported
+        if (now := time.monotonic()) - reported > TICK_SECONDS:
+            reported = now
+            connection.send(("progress", fraction))
+
+    try:
+        work = given
+        if isinstance(work, bytes):
+            process.before_imports()
+            work = shipping.unpack(work, own_process=True)
+            process.after_imports()
+        process.reuse_freed_memory(work.budget.share)
+        work.start()
+        while (task := connection.recv()) is not None:
+            report = work.attempt(task, progress)
+            _flush_prints()
+            connection.send(("finished", report))
+            del task, report
+        connection.send(("retired", work.finish()))
+    except BaseException as error:
+        if not isinstance(error, SpillmrError):
+            error = WorkerError(f"a worker failed unexpectedly\n{traceback.format_exc().rstrip()}")
+        _flush_prints()
+        with contextlib.suppress(OSError):
+            connection.send(("failed", error))
+
+
+def _flush_prints() -> None:
+    """A worker may be killed at any moment after it reports."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()

@@ -1,0 +1,124 @@
+"""Settings for processes that are spillmr's own. A program that calls `run` is never touched."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from types import FrameType
+from typing import NoReturn
+
+from spillmr.errors import Interrupted
+from spillmr.fs import libc
+from spillmr.units import MIB
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_PR_SET_PDEATHSIG = 1
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 60_000
+
+
+def before_imports() -> None:
+    """Hold the libraries to one thread and one allocator. Call before numpy is imported."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
+    # More than a batch's objects, so that collecting never walks a batch for nothing.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def after_imports() -> None:
+    """Call once the job is loaded, before any worker starts."""
+    import numpy
+    import pyarrow
+
+    pyarrow.set_memory_pool(pyarrow.system_memory_pool())
+    pyarrow.enable_signal_handlers(False)
+    if "pandas" not in sys.modules:
+        # Arrow looks for pandas once, on first use, and would import it in every worker.
+        sys.meta_path.insert(0, _NoPandas())
+        try:
+            pyarrow.array([0]).to_numpy()
+        finally:
+            del sys.meta_path[0]
+    numpy._core.multiarray._set_madvise_hugepage(False)  # type: ignore[attr-defined]
+
+
+def reuse_freed_memory(share: int) -> None:
+    """Fresh pages cost a fault each, so let malloc keep some that were freed."""
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(_M_MMAP_THRESHOLD, min(share // 16, 32 * MIB))
+        libc.mallopt(_M_TRIM_THRESHOLD, min(share // 4, 256 * MIB))
+
+
+def release_freed_memory() -> None:
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+
+
+def die_with(parent: int) -> None:
+    """End this process when its parent ends, however that happens."""
+    if sys.platform == "linux":
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+    else:
+        threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+
+
+def _watch(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def stop_on_signals() -> None:
+    """Raise `Interrupted` on the first stop signal. Later ones must not cut the clean-up short."""
+    wanted = [
+        number
+        for number in STOP_SIGNALS
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # Under nohup.
+    ]
+
+    def stop(number: int, _: FrameType | None) -> None:
+        for each in wanted:
+            signal.signal(each, signal.SIG_IGN)
+        raise Interrupted(number)
+
+    for number in wanted:
+        signal.signal(number, stop)
+
+
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def become_worker(parent: int) -> None:
+    die_with(parent)
+    # Ctrl-C reaches the whole process group, but stopping workers is the main process's job.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def exit_now(code: int) -> NoReturn:
+    """Skip the interpreter's tidying up, which is a tenth of a small job's time."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)

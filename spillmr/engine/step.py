@@ -1,0 +1,200 @@
+"""One job's map phase and reduce phase."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, takewhile
+from typing import Any
+
+from spillmr import fs
+from spillmr.engine.calls import inputs_of, running
+from spillmr.engine.context import RunContext
+from spillmr.engine.fingerprint import digest
+from spillmr.engine.map_task import (
+    MapWork,
+    Sampling,
+    StepOutput,
+    check_fits_in_memory,
+    too_many_errors,
+)
+from spillmr.engine.partitioning import LETTERS, Partitioning
+from spillmr.engine.phase import PhaseResult, is_intact
+from spillmr.engine.plan import Entry, split_size_for, weight_of
+from spillmr.engine.reduce_task import Output, ReduceWork
+from spillmr.engine.tasks import Report, Task
+from spillmr.inputs.chunks import SOURCE, source_chunks, stream_chunks
+from spillmr.job import Job
+from spillmr.names import find_column, no_such_column
+from spillmr.shuffle.partition import range_boundaries
+from spillmr.shuffle.runs import Spill
+from spillmr.units import KIB, MIB
+
+_CHUNK_BYTES = 32 * MIB
+_WEIGHT_PER_INPUT_BYTE = 3
+"""A guess, which only sets the size of the map side's table."""
+
+
+@dataclass
+class StepResult:
+    job: str
+    map: PhaseResult
+    reduce: PhaseResult
+
+    def as_reused(self) -> "StepResult":
+        return StepResult(self.job, self.map.as_reused(), self.reduce.as_reused())
+
+
+def spills_of(phase: PhaseResult) -> list[Spill]:
+    return [spill for report in phase.reports for spill in report.spills]
+
+
+@dataclass
+class Step:
+    context: RunContext
+    job: Job
+    partitioning: Partitioning
+    identity: str
+    """Stands for this step on this input, in the journal."""
+    label: str
+    """Leads the names of its phases and tasks."""
+    errors_left: int
+
+    def __post_init__(self) -> None:
+        options = self.context.options
+        # Combining in input order would defeat `sort_values`.
+        plain = options.no_combiner or options.sample or self.job.sort_values
+        self._combine = not plain and self.partitioning.name != "none"
+        self._numbers = count()
+        self._spilled = 0
+
+    def map_files(self, entries: list[Entry], identities: list[str]) -> PhaseResult:
+        tasks = (t for each in zip(entries, identities, strict=True) for t in self._tasks(*each))
+        endless = any(entry.file.kind == "pipe" for entry in entries)
+        files = {id(split.file): split.file for entry in entries for split in entry.splits}
+        weight = 1 << 40 if endless else sum(map(weight_of, files.values()))
+        total = None if endless else sum(entry.size for entry in entries)
+        mapped = self._map(tasks, total, weight, self.context.options.sample)
+        self._check_fields_were_seen(mapped)
+        return mapped
+
+    def map_outputs(self, spills: list[Spill]) -> PhaseResult:
+        """Map the pairs that the step before wrote."""
+        context, total = self.context, sum(spill.raw_size for spill in spills)
+        size = split_size_for(total, context.budget.workers, context.options)
+        tasks, rows = [], 0
+        for spill in spills:
+            blocks = context.storage.index(spill, 0).blocks
+            step = max(len(blocks) * size // max(spill.raw_size, 1), 1)
+            for start in range(0, len(blocks), step):
+                mine = blocks[start : start + step]
+                key = "map", self.identity, spill.handle, start
+                output = StepOutput(spill, start, start + step, rows)
+                weight = sum(block.raw_size for block in mine)
+                key_if_kept = key if context.options.keeps_work else None
+                tasks.append(self._task("the step before", weight, output, key_if_kept))
+                rows += sum(block.rows for block in mine)
+        return self._map(iter(tasks), total, total, None)
+
+    def _map(
+        self, tasks: Iterator[Task], total: int | None, weight: int, sample: int | None
+    ) -> PhaseResult:
+        context, budget = self.context, self.context.budget
+        sampling = None
+        if context.options.sample:
+            sampling = Sampling(sample, partial(context.reporter.sampled, f"{self.label}mapper"))
+            tasks = takewhile(lambda _: sampling is not None and sampling.records_left != 0, tasks)
+        # Each spill is cut among the reducers, so many reducers want large spills.
+        weight = max(weight * _WEIGHT_PER_INPUT_BYTE, self.partitioning.layout.partitions << 26)
+        work = MapWork(
+            **context.work(self.job, budget, self._combine),
+            partitioning=self.partitioning,
+            max_errors=context.options.max_errors,
+            table=budget.table(weight),
+            spill_limit=context.spill_limit,
+            sampling=sampling,
+        )
+        return context.phase(f"{self.label}map", on_finished=self._mapped).run(work, tasks, total)
+
+    def _task(self, what: str, size: int, given: Any, key: Any) -> Task:
+        number = next(self._numbers)
+        return Task(number, f"{self.label}map task {number} ({what})", size, given, key)
+
+    def _tasks(self, entry: Entry, identity: str) -> Iterator[Task]:
+        context, file = self.context, entry.file
+        if not entry.chunked:
+            yield self._task(entry.describe(), entry.size, entry.splits, ("map", identity))
+            return
+        size = context.options.split_size or (4 * KIB if context.options.sample else _CHUNK_BYTES)
+        if file is SOURCE:
+            with running("source() failed"):
+                source = self.job.source()
+                for split in source_chunks(
+                    source, size, context.budget.workers, context.storage.scratch
+                ):
+                    yield self._task(file.path, split.end, [split], None)
+            return
+        known = context.journal.get(("chunks", identity))
+        kept = [context.journal.get(("map", identity, number)) for number in range(known or 0)]
+        if known is not None and all(report and is_intact(report) for report in kept):
+            for number, report in enumerate(kept):
+                yield self._task(file.path, report.size, [], ("map", identity, number))
+            return
+        limit, number, before = context.budget.among(1).record, 0, 0
+        for split, position in stream_chunks(file, size, limit, context.storage.scratch):
+            key = None if file.kind == "pipe" else ("map", identity, number)
+            yield self._task(f"{file.path}, chunk {number}", position - before, [split], key)
+            number, before = number + 1, position
+        if file.kind != "pipe":
+            context.journal.commit(("chunks", identity), number)
+
+    def _mapped(self, task: Task, report: Report) -> None:
+        for split in task.input if isinstance(task.input, list) else ():
+            if split.chunk:
+                fs.remove(split.chunk.path)
+        if len(report.skipped) > self.errors_left:
+            raise too_many_errors(
+                *report.skipped[self.errors_left], self.context.options.max_errors
+            )
+        self.errors_left -= len(report.skipped)
+        self._spilled += sum(spill.size for spill in report.spills)
+        if self.context.spill_limit is not None:
+            check_fits_in_memory(self._spilled, self.context.spill_limit)
+
+    def _check_fields_were_seen(self, mapped: PhaseResult) -> None:
+        """A JSON field may be missing from many records, but from all it is a mistake."""
+        for name, spec in inputs_of(self.job).items():
+            seen = sorted(set().union(*(r.fields_seen.get(name, ()) for r in mapped.reports)))
+            for wanted in spec.columns or () if seen else ():
+                if not any(find_column(wanted, [field], "") == 0 for field in seen):
+                    raise no_such_column(wanted, seen, f"the {name or 'JSON Lines'} input")
+
+    def reduce(self, mapped: PhaseResult, output: Output) -> PhaseResult:
+        context, partitioning, spills = self.context, self.partitioning, spills_of(mapped)
+        partitions = partitioning.count
+        if partitioning.name == "first-letter" and all(s.last_filled < LETTERS for s in spills):
+            partitions = LETTERS
+        if partitioning.name == "none":
+            partitions = min(partitions, max(len(spills), 1))
+            partitioning = Partitioning("none", partitions)
+        boundaries = []
+        if partitioning.name == "range":
+            boundaries = range_boundaries(context.storage, spills, partitions)
+        heaviest = max((spill.heaviest_block for spill in spills), default=0)
+        budget = context.budget.for_rows_of(heaviest).among(partitions)
+        work = ReduceWork(
+            **context.work(self.job, budget, self._combine),
+            partitioning=partitioning,
+            spills=spills,
+            boundaries=boundaries,
+            output=output,
+        )
+        size = max(sum(spill.rows for spill in spills) // partitions, 1)
+        # Range boundaries follow from the spills, so a kept part fits only the very same ones.
+        same_runs = context.options.keeps_work and digest(partitions, [s.handle for s in spills])
+        tasks = (
+            Task(
+                n, f"{self.label}reduce task {n}", size, key=("reduce", self.identity, same_runs, n)
+            )
+            for n in range(partitions)
+        )
+        return context.phase(f"{self.label}reduce").run(work, tasks, size * partitions)
