@@ -1,0 +1,87 @@
+"""Cells of any table format, as the table jobs want them."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column
+from spillmr.codec.cell_columns import scalar_shape, spell_column
+from spillmr.codec.cells import SCALAR_TYPES
+from spillmr.codec.numerals import Numerals
+from spillmr.codec.user_columns import adopt, engine_type
+from spillmr.errors import BadRecord, UsageError, brief
+from spillmr.inputs.batch import text_column
+from spillmr.inputs.csv_records import DELIMITER
+
+
+def listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def key_names(given: str | Iterable[str], option: str) -> list[str]:
+    """Column names from a repeated option, each of which may list several with commas."""
+    names = [name.strip() for each in listed(given) for name in each.split(",")]
+    if not names or not all(names):
+        raise UsageError(f"{option} needs the names of columns")
+    return names
+
+
+def distinct_names(names: Iterable[str], suffix: str) -> list[str]:
+    chosen: list[str] = []
+    for name in names:
+        while name in chosen:
+            name += suffix
+        chosen.append(name)
+    return chosen
+
+
+def as_text(column: Column) -> Column:
+    """Each cell as a TSV result would spell it. Nulls stay null."""
+    if column.type == pa.string():
+        return column
+    values = adopt(column) if engine_type(column.type) is not None else None
+    if values is not None and not isinstance(values, list) and scalar_shape(values.type):
+        return spell_column(values).view(pa.string())
+    return text_column(_plain(value) for value in column.to_pylist())
+
+
+def _plain(value: object) -> object:
+    """Parquet has types, such as times of day, that results do not."""
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value if value is None or isinstance(value, SCALAR_TYPES) else str(value)
+
+
+def as_key(column: Column) -> Column:
+    """Key cells are text: missing ones empty, and a whole float as the integer that it was."""
+    text = as_text(column)
+    if pa.types.is_floating(column.type):
+        text = pc.if_else(
+            pc.ends_with(text, ".0"), pc.binary_replace_slice(text, -2, 1 << 30, ""), text
+        )
+    return text.fill_null("") if text.null_count else text
+
+
+def as_keys(columns: list[Column]) -> Column | tuple[Column, ...]:
+    keys = tuple(map(as_key, columns))
+    return keys[0] if len(keys) == 1 else keys
+
+
+def numerals(batch: pa.RecordBatch, position: int, decimal_comma: bool) -> Numerals:
+    column, name = batch.column(position), batch.schema.names[position]
+    text = as_text(column)
+    delimiter = (batch.schema.metadata or {}).get(DELIMITER)
+    if delimiter == b"guessed ;" and not decimal_comma and buffers.holds_any(text, b"."):
+        # Where cells are separated by semicolons, a point usually groups thousands.
+        unsure = text.filter(pc.match_substring_regex(text, r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"))
+        if len(unsure):
+            raise BadRecord(
+                f"{brief(unsure[0].as_py())} in column {name} is ambiguous; pass --decimal-comma "
+                "if the point groups thousands, or --delimiter ';' if it is the decimal mark"
+            )
+    # JSON's and Parquet's numbers have a point whatever the CSV files beside them have.
+    return Numerals(text, name, decimal_comma and delimiter is not None)

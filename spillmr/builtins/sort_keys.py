@@ -1,0 +1,95 @@
+"""The keys of `sort --key`: cutting them out of lines, and turning them into bytes that sort."""
+
+import decimal
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column
+from spillmr.codec.delimited import NEWLINE
+from spillmr.codec.key_columns import encode_elements, floor_doubles, invert
+from spillmr.codec.keys import encode_element
+from spillmr.codec.numerals import Numerals
+from spillmr.errors import UsageError
+
+_SAFE_DIGITS = 15
+"""Different numbers of up to this many digits are different doubles."""
+
+
+class SortKey(NamedTuple):
+    column: str
+    numeric: bool
+    descending: bool
+
+    @classmethod
+    def parse(cls, text: str, reverse: bool) -> "SortKey":
+        flags = set()
+        while (parts := text.rpartition(":"))[1] and parts[2].lower() in (
+            "num",
+            "text",
+            "desc",
+            "asc",
+        ):
+            text = parts[0]
+            flags.add(parts[2].lower())
+        if not text.strip():
+            raise UsageError("--key takes COL[:num][:desc], where COL is a name or a number from 1")
+        return cls(text, "num" in flags, ("desc" in flags) != reverse)
+
+
+def fields_at(lines: Column, positions: list[int], delimiter: str | None) -> list[Column]:
+    """Those fields of each line, empty where it has too few. With no delimiter, blanks separate."""
+    ended = buffers.append(lines, b"\n")
+    data, offsets = buffers.bytes_of(ended), buffers.offsets_of(ended)
+    marks = data == NEWLINE
+    for separator in delimiter or " \t":
+        marks |= data == ord(separator)
+    ends = np.flatnonzero(marks)
+    starts = np.append(0, ends[:-1] + 1)
+    ends -= (data.take(ends) == NEWLINE) & (data.take(ends - 1) == ord("\r"))
+    if delimiter is None:
+        starts, ends = starts[ends > starts], ends[ends > starts]
+    firsts = starts.searchsorted(offsets)
+    starts, ends = np.append(starts, 0), np.append(ends, 0)  # So that `take` has something.
+    fields = []
+    for position in positions:
+        index = firsts[:-1] + position
+        edges = (
+            np.where(index < firsts[1:], e.take(index, mode="clip"), offsets[:-1])
+            for e in (starts, ends)
+        )
+        fields.append(buffers.spans(data, *edges))
+    return fields
+
+
+def number_bytes(cells: Numerals, descending: bool) -> Column:
+    """Exact order: a double, then how the number differs from it. Empty cells come last."""
+    text = cells.text
+    doubles = text.cast(pa.float64())
+    integers = cells.integers()
+    rests: Column | bytes = b"\1"
+    if not cells.plain or buffers.lengths_of(text).max() > _SAFE_DIGITS:
+        if integers is None:
+            printed = pc.and_(
+                pc.equal(doubles.cast(pa.string()), text), pc.less(pc.abs(doubles), 2.0**53)
+            )
+            unsure = pc.invert(printed).fill_null(False)
+        else:
+            unsure = pa.array(floor_doubles(integers.fill_null(0).to_numpy())[1] > 0)
+        exact = pa.array(list(map(_rest, text.filter(unsure).to_pylist())), pa.binary())
+        rests = pc.replace_with_mask(pa.repeat(b"\1", len(text)), unsure, exact)
+    encoded = buffers.join([encode_elements(doubles.fill_null(0.0)), rests])
+    encoded = invert(encoded) if descending else encoded
+    return pc.if_else(text.is_valid(), encoded, b"\xff") if text.null_count else encoded
+
+
+def _rest(text: str) -> bytes:
+    """Orders numbers that round to one double, around the number that the double stands for."""
+    number, double = decimal.Decimal(text), float(text)
+    usual = decimal.Decimal(repr(double) if abs(double) < 2**53 else double)
+    if number == usual:
+        return b"\1"
+    return (b"\0" if number < usual else b"\2") + encode_element(number)

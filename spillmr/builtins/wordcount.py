@@ -1,0 +1,65 @@
+"""The `wordcount` built-in."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Annotated, Any
+
+import pyarrow as pa
+
+from spillmr.aggregates import Sum
+from spillmr.builtins.words import TokenCounter
+from spillmr.codec.buffers import bytes_of
+from spillmr.codec.columns import cut_by_size, to_python
+from spillmr.errors import UsageError
+from spillmr.job import Input, Job
+
+
+class WordCount(Job):
+    """Count words. A word starts with a letter and goes on with letters or apostrophes.
+
+    Example: spillmr run wordcount books/ -o counts/
+    """
+
+    keep_case: Annotated[bool, "Do not lower-case the words."] = False
+    pattern: Annotated[str | None, "Count this regular expression's matches in each line."] = None
+
+    reducer = Sum()
+    columns = ("word", "count")
+
+    @property
+    def inputs(self) -> dict[str, Input]:  # type: ignore[override]
+        return {"": Input("text" if self.pattern is None else "lines", share_batches=True)}
+
+    def prepare(self, files: list[Any], options: Any) -> None:
+        if options.input_format not in (None, "lines", "files"):
+            raise UsageError(f"wordcount reads text, not {options.input_format}")
+        try:
+            re.compile(self.pattern or "")
+        except re.error as error:
+            raise UsageError(f"--pattern is not a valid regular expression: {error}") from None
+
+    def map_stream(self, path: str, batches: Iterator[pa.RecordBatch]) -> Iterator[Any]:
+        if self.pattern is not None:
+            yield from self._matches(re.compile(self.pattern), batches)
+            return
+        counter = TokenCounter(self.keep_case)
+        for batch in batches:
+            counter.add(bytes_of(batch.column(0)))
+            if counter.held > self.context.memory:
+                yield from counter.take_counts()
+        yield from counter.take_counts()
+
+    def _matches(
+        self, pattern: re.Pattern[str], batches: Iterator[pa.RecordBatch]
+    ) -> Iterator[Any]:
+        for batch in batches:
+            for start, stop in cut_by_size(batch, 1 << 16, 1 << 12):
+                lines = to_python(batch.column(0)[start:stop])
+                if pattern.groups:  # `findall` would give the groups, not the matches.
+                    found: Any = map(
+                        re.Match.group, chain.from_iterable(map(pattern.finditer, lines))
+                    )
+                else:
+                    found = chain.from_iterable(map(pattern.findall, lines))
+                yield list(filter(None, found if self.keep_case else map(str.lower, found))), 1
