@@ -1,0 +1,1 @@
+"""Starting a run: from Python, and on behalf of the command line."""

@@ -1,0 +1,86 @@
+"""A fresh process that runs a job for `spillmr.run`.
+
+The caller may have threads, so it cannot be forked; and it may be an unguarded script, so it
+cannot be imported again. The launcher is neither, and starts workers as the command line does.
+"""
+
+import contextlib
+import os
+import pickle
+import re
+import subprocess
+import sys
+from typing import Any
+
+from spillmr import fs
+from spillmr.engine import process, shipping
+from spillmr.engine.options import Options
+from spillmr.errors import Interrupted, SpillmrError, WorkerError, describe_exit
+from spillmr.job import Job
+
+_START = "import sys; sys.path[:] = sys.argv[4:]; from spillmr.api.launcher import serve; serve()"
+
+
+def launch(job: Job | str, inputs: Any, options: Options, durable: bool) -> Any:
+    members = [job, options.store, *(job.steps() if isinstance(job, Job) else ())]
+    modules = shipping.modules_defining([*members, options.partitioner])
+    request = shipping.pack((job, inputs, options, durable, sys.argv), modules)
+    inherited = [
+        int(match[1]) for _, path in inputs if (match := re.fullmatch(r"/dev/fd/(\d+)", path))
+    ]
+    (their_reading, writing), (reading, their_writing) = os.pipe(), os.pipe()
+    theirs = their_reading, their_writing
+    with open(reading, "rb") as replies, open(writing, "wb", buffering=0):
+        try:
+            child = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-c",
+                    _START,
+                    *map(str, (*theirs, os.getpid())),
+                    *map(str, sys.path),
+                ],
+                pass_fds=[*theirs, *inherited],
+            )
+        finally:
+            os.close(their_reading)
+            os.close(their_writing)
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                fs.write_all(writing, request)
+            reply = pickle.load(replies)
+        except (EOFError, pickle.UnpicklingError):
+            raise WorkerError(f"the job's main process {describe_exit(child.wait())}") from None
+        except BaseException:
+            child.terminate()
+            raise
+        finally:
+            child.wait()
+    if isinstance(reply, BaseException):
+        raise reply
+    return reply
+
+
+def serve() -> None:
+    reading, writing, parent = map(int, sys.argv[1:4])
+    process.die_with(parent)
+    process.before_imports()
+    process.stop_on_signals()
+    job = None
+    try:
+        from spillmr.api.loading import load_job
+        from spillmr.api.session import run_here
+        from spillmr.engine.calls import running
+
+        with open(reading, "rb") as requests, running("the job could not be loaded in its process"):
+            job, inputs, options, durable, sys.argv = shipping.unpack(requests, own_process=True)
+        loaded = load_job(job) if isinstance(job, str) else job
+        reply: Any = run_here(loaded, inputs, options, own_process=True, durable=durable)
+    except SpillmrError as error:
+        reply = error
+    except Interrupted:
+        reply = KeyboardInterrupt()
+    with contextlib.suppress(BrokenPipeError):
+        fs.write_all(writing, pickle.dumps(reply))
+    if not isinstance(job, str):  # A job file may have left a file open for Python to flush.
+        process.exit_now(0)

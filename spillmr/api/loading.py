@@ -1,0 +1,92 @@
+"""From a job's name (`wordcount`, `file.py`, `file.py:name`, `package.module:name`) to the job."""
+
+import importlib
+import os
+import re
+import sys
+from types import ModuleType
+
+from spillmr import builtins
+from spillmr.builtins.octo import is_octo, octo_job
+from spillmr.engine.calls import running
+from spillmr.errors import UsageError
+from spillmr.job import Job, Pipeline, as_job
+
+
+def load_job(spec: str) -> Job:
+    if spec in builtins.SUMMARIES:
+        return as_job(builtins.job_class(spec))
+    where, _, name = (
+        spec.rpartition(":") if not spec.endswith(".py") and ":" in spec else (spec, "", "")
+    )
+    with running(f"loading {spec} failed"):
+        if where.endswith(".py") or (os.path.isfile(where) and name):
+            module = _run_file(where)
+        elif name and all(map(str.isidentifier, where.split("."))):
+            module = _import(where)
+        else:
+            raise UsageError(
+                f"no job named {spec!r}; JOB is file.py, file.py:name, package.module:name "
+                f"or a built-in: {', '.join(builtins.SUMMARIES)}"
+            )
+        if name and not hasattr(module, name):
+            raise UsageError(f"{where} has no {name!r}")
+        return as_job(getattr(module, name)) if name else _only_job(module, where)
+
+
+def _run_file(path: str) -> ModuleType:
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        raise UsageError(f"cannot read the job file {path}: {error.strerror}") from None
+    location = os.path.abspath(path)
+    module = ModuleType(
+        "spillmr_job_" + re.sub(r"\W", "_", os.path.basename(path).removesuffix(".py"))
+    )
+    module.__file__ = location
+    sys.modules[module.__name__] = module
+    _look_in(os.path.dirname(location))
+    exec(compile(source, location, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _look_in(directory: str) -> None:
+    sys.path.insert(0, directory)
+    # Cached bytecode is trusted by size and whole seconds, so a quick edit could go unseen.
+    sys.dont_write_bytecode = True
+
+
+def _import(name: str) -> ModuleType:
+    _look_in(os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name and f"{name}.".startswith(f"{error.name}."):
+            raise UsageError(f"no module named {error.name!r}") from None
+        raise
+
+
+def _only_job(module: ModuleType, path: str) -> Job:
+    members = vars(module)
+    classes = {
+        name: value
+        for name, value in members.items()
+        if isinstance(value, type)
+        and issubclass(value, Job)
+        and value.__module__ == module.__name__
+    }
+    instances = {name: value for name, value in members.items() if isinstance(value, Job)}
+    pipelines = {name: value for name, value in instances.items() if isinstance(value, Pipeline)}
+    bases = {base for each in classes.values() for base in each.__mro__[1:]}
+    leaves = {name: value for name, value in classes.items() if value not in bases}
+    found: dict[str, object] = {**(pipelines or instances or leaves)}
+    if len(found) == 1:
+        return as_job(*found.values())
+    if found:
+        raise UsageError(
+            f"{path} has several jobs; name one: " + ", ".join(f"{path}:{n}" for n in found)
+        )
+    if is_octo(module):
+        return octo_job(module)
+    raise UsageError(f"{path} defines no spillmr.Job, nor octo.py's source, mapfn and reducefn")

@@ -1,0 +1,75 @@
+"""The `spillmr` command. Errors become messages and exit codes here, and nowhere else."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+import spillmr
+from spillmr.cli import inspection
+from spillmr.cli.run import run
+from spillmr.errors import Interrupted, SpillmrError
+
+EXAMPLES = """\b
+Example:
+  spillmr run wordcount books/ -o counts/
+  spillmr top counts/
+"""
+
+
+@click.group(epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(spillmr.__version__, message="spillmr %(version)s")
+def commands() -> None:
+    """MapReduce for data larger than RAM."""
+
+
+@commands.command(epilog='Example: eval "$(spillmr completion bash)"')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a script that completes spillmr's commands in SHELL."""
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(commands, {}, "spillmr", "_SPILLMR_COMPLETE").source())
+
+
+for _command in (run, *inspection.COMMANDS):
+    commands.add_command(_command)
+
+
+def main() -> NoReturn:
+    sys.exit(_exit_code())
+
+
+def _exit_code() -> int:
+    try:
+        return _invoke()
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except SpillmrError as error:
+        from spillmr.display.terminal import tell
+
+        tell(str(error))
+        return error.exit_code
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would complain as it flushes.
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt as stop:
+        return stop.exit_code if isinstance(stop, Interrupted) else 128 + signal.SIGINT
+
+
+def _invoke() -> int:
+    """Not click's own `main`, which turns signals and broken pipes into exit status 1."""
+    if "_SPILLMR_COMPLETE" in os.environ:
+        commands.main(prog_name="spillmr")
+    try:
+        with commands.make_context("spillmr", sys.argv[1:]) as context:
+            commands.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    return 0

@@ -1,0 +1,146 @@
+"""The commands that read a result directory. Each imports only what it needs, to start fast."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from spillmr.results.result import Result
+
+_directory = click.argument("directory", metavar="DIR", type=click.Path(readable=False))
+_format = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["tsv", "jsonl", "csv"], case_sensitive=False),
+    help="Default: the result's own, or tsv for Parquet.",
+)
+
+
+def _open(directory: str, with_arrow: bool = False) -> "Result":
+    from spillmr.results.result import Result
+
+    result = Result(directory)
+    if with_arrow or result.manifest.output_format == "parquet":
+        _load_arrow()
+    return result
+
+
+def _load_arrow() -> None:
+    from spillmr.engine import process
+
+    process.before_imports()
+    process.after_imports()
+    process.reuse_freed_memory(256 << 20)
+
+
+def _print(chunks: Any) -> None:
+    from spillmr.display.terminal import DataOutput
+
+    output = DataOutput()
+    for chunk in chunks:
+        output.write(chunk)
+
+
+@click.command(epilog="Example: spillmr cat counts/ --format csv > counts.csv")
+@_directory
+@click.option("--part", type=int, metavar="N", help="Only this reducer's part.")
+@_format
+def cat(directory: str, part: int | None, output_format: str | None) -> None:
+    """Print all results, merged in key order."""
+    result = _open(directory)
+    if not result.is_copied(output_format, part):
+        _load_arrow()
+    _print(result.render(output_format, part))
+
+
+@click.command(epilog="Example: spillmr top sales/ -n 5 --by sum_amount")
+@_directory
+@click.option("-n", "count", type=click.IntRange(0), default=10, metavar="N", help="Default: 10.")
+@click.option("--by", metavar="COLUMN", help="Rank by this column. Default: the first value.")
+@_format
+def top(directory: str, count: int, by: str | None, output_format: str | None) -> None:
+    """Print the rows with the largest values; ties go by key."""
+    result = _open(directory, with_arrow=True)
+    pairs = result.top(count, by)
+    if output_format or not sys.stdout.isatty():
+        _print(result.render_pairs(pairs, output_format))
+        return
+    from spillmr.display.tables import table
+
+    lines = b"".join(map(bytes, result.render_pairs(pairs, "tsv"))).split(b"\n")[:-1]
+    rows = [line.decode(errors="backslashreplace").split("\t") for line in lines]
+    values = range(len(result.manifest.key_types), len(result.columns))
+    click.echo("\n".join(table([result.columns, *rows], right=values)))
+
+
+@click.command(
+    epilog="Example: spillmr get counts/ whale", context_settings={"ignore_unknown_options": True}
+)
+@_directory
+@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@_format
+def get(directory: str, keys: tuple[str, ...], output_format: str | None) -> None:
+    """Print a key's rows, found by the index; exit 1 if there are none.
+
+    For a key of several columns, give one argument for each.
+    """
+    from itertools import chain
+
+    from spillmr.results import lookup
+
+    result = _open(directory, with_arrow=output_format is not None)
+    manifest, readers = result.manifest, result.readers()
+    wanted = lookup.keys_named(manifest, list(map(os.fsencode, keys)))
+    blocks = (found for key in wanted for found in lookup.find(manifest, readers, key))
+    if (first := next(blocks, None)) is None:
+        raise click.exceptions.Exit(1)
+    if (output_format or result.shown_format) == manifest.output_format:
+        _print(found.lines() for found in chain([first], blocks))
+    else:
+        pairs = (pair for found in chain([first], blocks) for pair in found.pairs)
+        _print(result.render_pairs(pairs, output_format))
+
+
+@click.command(epilog="Example: spillmr stats counts/ --json")
+@_directory
+@click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
+def stats(directory: str, as_json: bool) -> None:
+    """Show the run's statistics and the balance between reducers."""
+    from spillmr.results.manifest import read_manifest
+
+    statistics = read_manifest(directory).statistics
+    if as_json:
+        import json
+
+        click.echo(json.dumps(statistics, indent=2))
+        return
+    from spillmr.display.statistics import report
+    from spillmr.errors import DamagedError
+
+    try:
+        text = report(statistics, sys.stdout)
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise DamagedError(f"the statistics in {directory} are damaged: {error!r}") from None
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+
+
+@click.command(epilog="Example: spillmr verify counts/")
+@_directory
+def verify(directory: str) -> None:
+    """Check files, checksums, counts and order; exit 1 on any fault."""
+    from spillmr.display.terminal import one_line, tell
+
+    result = _open(directory, with_arrow=True)
+    from spillmr.results.verify import problems
+
+    found = list(problems(result))
+    for problem in found:
+        tell(problem)
+    if found:
+        raise click.exceptions.Exit(1)
+    click.echo(f"{one_line(directory)}: ok, {len(result):,} records in {len(result.parts)} parts")
+
+
+COMMANDS = (cat, top, get, stats, verify)

@@ -1,0 +1,189 @@
+"""`spillmr run`: the engine's options, joined by the job's own once it is loaded."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from spillmr.builtins import SUMMARIES
+from spillmr.engine.options import Options, flag_of
+from spillmr.errors import UsageError
+
+if TYPE_CHECKING:
+    from spillmr.job import Job
+
+_HELP = """Run JOB on INPUT.
+
+JOB is a built-in, file.py, file.py:name or package.module:name. INPUT is a file, a directory, a
+quoted glob, a result directory, a pipe, or - for standard input.
+
+\b
+Built-in jobs (`spillmr run JOB --help` shows a job's own options):
+""" + "\n".join(f"  {name:<11}{text}" for name, text in SUMMARIES.items())
+
+
+def _engine_option(field: dataclasses.Field[Any]) -> click.Option:
+    rules = field.metadata
+    flags = ["-o"] * (field.name == "output") + [flag_of(field.name), field.name]
+    if not rules["metavar"]:
+        return click.Option(flags, is_flag=True, help=rules["help"])
+    if "choices" in rules:
+        choices = click.Choice(rules["choices"], case_sensitive=False)
+        return click.Option(flags, type=choices, help=rules["help"])
+    kinds = {"N": click.INT, "PATH": click.Path(readable=False), "DIR": click.Path(readable=False)}
+    kind = kinds.get(rules["metavar"], click.STRING)
+    return click.Option(flags, type=kind, metavar=rules["metavar"], help=rules["help"])
+
+
+def _complete_job(context: click.Context, param: click.Parameter, typed: str) -> list[Any]:
+    names = [CompletionItem(n, help=text) for n, text in SUMMARIES.items() if n.startswith(typed)]
+    return names or [CompletionItem(typed, type="file")]
+
+
+@contextlib.contextmanager
+def _prints_to_stderr() -> Iterator[int]:
+    """Point descriptor 1 at standard error, for children too. Gives the real standard output."""
+    real = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield real
+    finally:
+        sys.stdout.flush()
+        os.dup2(real, 1)
+        os.close(real)
+
+
+class _RunCommand(click.Command):
+    def __init__(self) -> None:
+        self._engine_params: list[click.Parameter] = [
+            click.Argument(["job"], shell_complete=_complete_job),
+            click.Argument(
+                ["inputs"], metavar="INPUT...", nargs=-1, type=click.Path(readable=False)
+            ),
+            *map(_engine_option, dataclasses.fields(Options)),
+            click.Option(
+                ["--input", "named"],
+                multiple=True,
+                metavar="NAME=PATH",
+                help="One of the job's named inputs.",
+            ),
+            click.Option(
+                ["--param", "params"],
+                multiple=True,
+                metavar="NAME=VALUE",
+                help="Set a field of the job; in a pipeline, STEP.NAME.",
+            ),
+        ]
+        super().__init__(
+            "run",
+            params=self._engine_params,
+            help=_HELP,
+            short_help="Run a job.",
+            epilog="Example: spillmr run wordcount books/ -o counts/ --memory 512M",
+        )
+        self._job: Job | None = None
+        self._job_params: list[click.Option] = []
+        self._order: list[str] = []
+
+    def _job_named_in(self, args: list[str]) -> str | None:
+        """The first argument that is neither an engine option nor one's value."""
+        with_value = {
+            f for p in self._engine_params if not getattr(p, "is_flag", True) for f in p.opts
+        }
+        remaining = iter(args)
+        for argument in remaining:
+            if argument in with_value:
+                next(remaining, None)
+            elif not argument.startswith("-"):
+                return argument
+        return None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spec = self._job_named_in(args)
+        # Completing a command line must not run anyone's code.
+        if spec is not None and (spec in SUMMARIES or not ctx.resilient_parsing):
+            self._load(spec)
+        if not ctx.resilient_parsing:
+            self._order = [p.name or "" for p in self.make_parser(ctx).parse_args(list(args))[2]]
+        return super().parse_args(ctx, args)
+
+    def _load(self, spec: str) -> None:
+        from spillmr.engine import process
+
+        process.before_imports()
+        process.stop_on_signals()
+        # The engine first, so that a job's neighbour named like one of its modules cannot hide it.
+        import spillmr.api.session  # noqa: F401
+        from spillmr.api.loading import load_job
+        from spillmr.cli.job_options import options_for
+
+        with _prints_to_stderr():
+            self._job = load_job(spec)
+        taken = {flag for param in self._engine_params for flag in param.opts} | {"--help"}
+        self._job_params = options_for(self._job, taken)
+        self.params = [*self._engine_params, *self._job_params]
+        self.help, self.epilog = type(self._job).__doc__ or "", None
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        engine = [param for param in self.get_params(ctx) if param not in self._job_params]
+        sections: dict[str, list[Any]] = {"The job's options": self._job_params, "Options": engine}
+        for title, params in sections.items():
+            rows = [
+                row
+                for param in params
+                if isinstance(param, click.Option) and (row := param.get_help_record(ctx))
+            ]
+            if params is self._job_params and self._job:
+                rows += self._rows_for_param_only(self._job)
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def _rows_for_param_only(self, job: "Job") -> list[tuple[str, str]]:
+        from spillmr.cli.job_options import PREFIX, addressable_fields
+
+        offered = {param.name for param in self._job_params}
+        return [
+            (
+                f"--param {field.name if owner is job else name}={field.type.__name__.upper()}",
+                field.help,
+            )
+            for name, owner, field in addressable_fields(job)
+            if owner is not job or PREFIX + field.name not in offered
+        ]
+
+    def invoke(self, ctx: click.Context) -> None:
+        from spillmr.api.session import run_here
+        from spillmr.cli.job_options import set_fields
+        from spillmr.display.terminal import DataOutput
+        from spillmr.engine import process
+        from spillmr.job import Job
+
+        job, given = self._job, ctx.params
+        if job is None:
+            raise UsageError("name the job before its own options")
+        options = Options.of(
+            **{field.name: given[field.name] for field in dataclasses.fields(Options)}
+        )
+        set_fields(job, given, self._order, given["params"])
+        inputs = [*((None, path) for path in given["inputs"]), *map(_named_input, given["named"])]
+        prints_results = options.output is None and type(job).deliver is Job.deliver
+        with _prints_to_stderr() if prints_results else contextlib.nullcontext(1) as stdout:
+            run_here(job, inputs, options, own_process=True, write=DataOutput(stdout).write)
+        if given["job"] in SUMMARIES:  # A job file may have left a file open for Python to flush.
+            process.exit_now(0)
+
+
+def _named_input(text: str) -> tuple[str, str]:
+    name, equals, path = text.partition("=")
+    if not equals:
+        raise UsageError(f"--input takes NAME=PATH, not {text!r}")
+    return name, path
+
+
+run = _RunCommand()

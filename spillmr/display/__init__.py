@@ -1,0 +1,1 @@
+"""What a person sees: progress, summaries, statistics and tables."""

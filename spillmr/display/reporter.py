@@ -1,0 +1,80 @@
+"""A run as seen from standard error: bars on a terminal, log lines if asked, else silence."""
+
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+from spillmr.display import statistics as views
+from spillmr.display.terminal import harmless, one_line
+from spillmr.engine.events import Reporter
+from spillmr.engine.options import Options
+from spillmr.errors import brief
+
+if TYPE_CHECKING:
+    from spillmr.display.progress import ProgressBars
+
+
+class ConsoleReporter(Reporter):
+    def __init__(self, options: Options, write: Any = None) -> None:
+        """`write` takes the bytes of a sample; by default it is printed."""
+        self._options, self._write = options, write
+        self._interactive = sys.stderr.isatty() and not (options.quiet or options.sample)
+        # Bars would be in the way of log lines, or of a debugger's prompt.
+        self._wants_bars = (
+            self._interactive and not options.verbose and options.scheduler != "sequential"
+        )
+        self._bars: ProgressBars | None = None
+        self._stage = ""
+
+    def phase(self, name: str, total: int | None, in_bytes: bool) -> None:
+        self.log(f"{name}: started")
+        if self._wants_bars and self._bars is None:
+            from spillmr.display.progress import ProgressBars
+
+            self._bars = ProgressBars()
+        if self._bars:
+            self._bars.phase(name, total, in_bytes)
+
+    def advance(self, done: float, spilled: int) -> None:
+        if self._bars:
+            self._bars.advance(done, spilled)
+
+    def stop(self) -> None:
+        if self._bars:
+            self._bars.stop()
+            self._bars = None
+
+    def _say(self, text: str) -> None:
+        if self._bars:
+            self._bars.say(text)
+        else:
+            print(text, file=sys.stderr, flush=True)
+
+    def log(self, message: str) -> None:
+        if self._options.verbose:
+            self._say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {one_line(message)}")
+
+    def warn(self, message: str) -> None:
+        self._say(f"spillmr: {harmless(message)}")
+
+    def sampled(self, stage: str, pairs: list[tuple[Any, Any]]) -> None:
+        lines = [f"{stage}:"] * (stage != self._stage)
+        lines += [
+            f"  {one_line(brief(key, 200))} -> {one_line(brief(value, 200))}"
+            for key, value in pairs
+        ]
+        self._stage, text = stage, "".join(line + "\n" for line in lines)
+        self._write(text.encode()) if self._write else print(text, end="", flush=True)
+
+    def done(self, statistics: dict[str, Any] | None) -> None:
+        """`statistics` is None if the result was up to date."""
+        options = self._options
+        if statistics is None:
+            if self._interactive or options.stats:
+                self._say(f"Nothing has changed; {one_line(options.output)} is up to date.")
+        elif options.stats:
+            self._say(views.report(statistics, sys.stderr))
+        elif options.profile:
+            self._say(views.profile(statistics, sys.stderr))
+        elif self._interactive:
+            self._say(views.summary(statistics, options.output))

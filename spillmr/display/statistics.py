@@ -1,0 +1,152 @@
+"""Statistics for people: the full report, the profile, and the summary after a run."""
+
+import shlex
+from typing import Any, TextIO
+
+from spillmr.display.tables import table
+from spillmr.display.terminal import one_line, wants_colour
+from spillmr.units import format_size
+
+Statistics = dict[str, Any]
+
+_BAR_WIDTH = 30
+_MOST_BARS = 40
+_PROFILED_FUNCTIONS = 10
+_PHASE_ROWS = (
+    ("seconds", "seconds"),
+    ("keys in total", "keys_total"),
+    ("keys processed", "keys_processed"),
+    ("keys failed", "keys_failed"),
+    ("tasks run", "tasks_run"),
+    ("tasks reused", "tasks_reused"),
+    ("tasks retried", "tasks_retried"),
+    ("tasks in parallel", "parallel"),
+    ("fastest task, s", "fastest_task"),
+    ("slowest task, s", "slowest_task"),
+    ("average task, s", "average_task"),
+)
+
+
+def _number(value: Any) -> str:
+    return f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
+
+
+def report(statistics: Statistics, stream: TextIO) -> str:
+    shuffle, result = statistics["shuffle"], statistics["result"]
+    memory = f"{format_size(statistics['peak_memory'])} of {format_size(statistics['memory'])}"
+    files = f"{result['records']:,} records in {result['files']} files"
+    sections = {
+        "Job": table(
+            [
+                ("runtime", f"{statistics['seconds']:.2f} s with {statistics['workers']} workers"),
+                (
+                    "result",
+                    f"{files}, {format_size(result['bytes'])}",
+                ),
+                ("peak memory", memory),
+                ("peak scratch", format_size(statistics["peak_scratch"])),
+            ]
+        ),
+        "Phases": table(
+            [("", "map", "reduce")]
+            + [
+                (label, *(_number(statistics[p][name]) for p in ("map", "reduce")))
+                for label, name in _PHASE_ROWS
+            ],
+            right=(1, 2),
+        ),
+        "Steps": table(
+            [
+                (s["job"], *(f"{p} {s[p]['seconds']:.2f} s" for p in ("map", "reduce")))
+                for s in statistics.get("steps", ())
+            ]
+        ),
+        "Shuffle": table(
+            [
+                ("records before combining", _number(shuffle["records_before_combining"])),
+                ("records after combining", _number(shuffle["records_after_combining"])),
+                ("runs", _number(shuffle["runs"])),
+                ("merge passes", shuffle["merge_passes"]),
+                ("spilled, before compression", format_size(shuffle["bytes_uncompressed"])),
+                ("spilled, after compression", format_size(shuffle["bytes_spilled"])),
+            ],
+            right=(1,),
+        ),
+        "Reducers": _bars(
+            statistics["reducers"], "█" if "utf" in (stream.encoding or "").lower() else "#"
+        ),
+        "Heaviest keys": table(
+            [
+                (k["key"], f"{k['records_in']:,} records", f"reducer {k['reducer']}")
+                for k in statistics["heaviest_keys"]
+            ],
+            right=(1,),
+        ),
+        "Counters": table([(n, _number(v)) for n, v in statistics["counters"].items()], right=(1,)),
+        "Profile": _profile_lines(statistics),
+    }
+    return _joined(sections, stream)
+
+
+def profile(statistics: Statistics, stream: TextIO) -> str:
+    return _joined({"Profile": _profile_lines(statistics) or ["too short to sample"]}, stream)
+
+
+def _joined(sections: dict[str, list[str]], stream: TextIO) -> str:
+    heading = "\x1b[1m{}\x1b[0m" if wants_colour(stream) else "{}"
+    return "\n\n".join(
+        "\n  ".join([heading.format(title), *lines]) for title, lines in sections.items() if lines
+    )
+
+
+def _bars(reducers: list[Statistics], block: str) -> list[str]:
+    loads = [reducer["records_in"] for reducer in reducers]
+    shown = sorted(sorted(range(len(loads)), key=lambda number: -loads[number])[:_MOST_BARS])
+    rows: list[tuple[object, ...]] = [
+        ("part", "", "records in", "keys", "records out", "size", "seconds")
+    ]
+    for number in shown:
+        reducer = reducers[number]
+        bar = block * -(-_BAR_WIDTH * loads[number] // max(*loads, 1))
+        figures = (_number(reducer[name]) for name in ("records_in", "keys", "records"))
+        rows.append(
+            (number, bar, *figures, format_size(reducer["bytes"]), f"{reducer['seconds']:.2f}")
+        )
+    lines = table(rows, right=(0, 2, 3, 4, 5, 6))
+    if len(shown) < len(loads):
+        lines.append(f"the {len(shown)} busiest of {len(loads):,}; --json has them all")
+    if sum(loads) and len(loads) > 1:
+        lines.append(f"the busiest has {max(loads) * len(loads) / sum(loads):.2f}x the average")
+    return lines
+
+
+def _profile_lines(statistics: Statistics) -> list[str]:
+    seconds: dict[str, float] = statistics.get("profile", {})
+    total = sum(seconds.values())
+    rows = []
+    for title, in_engine in (("the job's code", False), ("the engine", True)) if total else ():
+        mine = {n: s for n, s in seconds.items() if n.startswith("engine: ") == in_engine}
+        largest = [(f"  {n.removeprefix('engine: ')}", s) for n, s in mine.items()][
+            :_PROFILED_FUNCTIONS
+        ]
+        rows += [
+            (name, f"{s:.2f} s", f"{s / total:.0%}")
+            for name, s in [(title, sum(mine.values())), *largest]
+        ]
+    return table(rows, right=(1, 2))
+
+
+def summary(statistics: Statistics, output: str | None) -> str:
+    reused = statistics["map"]["tasks_reused"]
+    text = (
+        f"Read {statistics['map']['keys_processed']:,} records and wrote "
+        f"{statistics['result']['records']:,} in {statistics['seconds']:.1f} s; "
+        f"spilled {format_size(statistics['shuffle']['bytes_spilled'])}"
+        + (f", reused {reused:,} map tasks." if reused else ".")
+    )
+    if output is None:
+        return text
+    name = one_line(shlex.quote(output))
+    if not statistics["result"]["files"]:
+        return f"{text}\nThe result is {name}"
+    return f"{text}\nNext: spillmr cat {name} | head    or    spillmr stats {name}"

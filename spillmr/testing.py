@@ -1,0 +1,153 @@
+"""Try a job on a few records in a unit test. It runs in this process, on the real engine."""
+
+import copy
+import csv
+import json
+import math
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from spillmr.api.session import run_here
+from spillmr.engine.calls import as_generator, inputs_of
+from spillmr.engine.options import Options
+from spillmr.errors import JobError, UsageError, brief
+from spillmr.job import Job, Pipeline, as_job
+
+__all__ = ["check_combiner", "run_job"]
+
+Records = Iterable[Any] | Mapping[str, Iterable[Any]] | None
+Pairs = list[tuple[Any, Any]]
+
+
+class _Collecting(Pipeline):
+    """Keeps the results in a list."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(*map(copy.copy, job.steps()))
+        self.pairs: Pairs = []
+
+    def deliver(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+        self.pairs.extend(pairs)
+
+
+def run_job(
+    job: Job | type[Job], records: Records = None, *, pairs: Any = None, **options: Any
+) -> Pairs:
+    """The job's results, in key order.
+
+    `records` are lines or dicts, as the job's `input_format` has them, or a dict of such lists by
+    input name. `pairs` stand in for a source or an earlier step. A job with its own `source`
+    needs neither. Other keyword arguments are those of `spillmr.run`.
+    """
+    collecting = _Collecting(as_job(job))
+    first = collecting.steps()[0]
+    if pairs is not None:
+        first.source = lambda: pairs
+    with tempfile.TemporaryDirectory() as directory:
+        inputs = [] if records is None else list(_as_files(first, records, Path(directory)))
+        chosen = {"scheduler": "sequential", "workers": 1, "quiet": True, "scratch": directory}
+        run_here(collecting, inputs, Options.of(**(chosen | options)), own_process=False)
+    return collecting.pairs
+
+
+def check_combiner(
+    job: Job | type[Job], records: Records = None, *, pairs: Any = None, **options: Any
+) -> None:
+    """Raise `AssertionError` if combining, in any of several ways, changes the job's result."""
+    job = as_job(job)
+    if not callable(job.combiner):
+        raise UsageError(f"{type(job).__name__} has no hand-written combiner to check")
+    records = records if records is None or isinstance(records, Mapping) else list(records)
+    pairs = pairs if pairs is None or isinstance(pairs, Mapping) else list(pairs)
+    expected = run_job(job, records, pairs=pairs, no_combiner=True, **options)
+    for sizes in ([1], [2], [3], [1 << 30], [2, 1 << 30], [2, 2, 2], [-2]):
+        steps = _Combined(job, sizes).pipeline()
+        how = f"combining {' then '.join(map(_describe, sizes))}"
+        try:
+            actual = run_job(steps, records, pairs=pairs, no_combiner=True, **options)
+        except JobError as error:
+            raise AssertionError(f"{how} makes the job fail: {error}") from None
+        for want, got in zip_longest(expected, actual):
+            if not _close(want, got):
+                raise AssertionError(f"{how} changes the result: {brief(got)}, not {brief(want)}")
+
+
+def _describe(size: int) -> str:
+    return "only the first two" if size < 0 else "all values" if size > 3 else f"{size} at a time"
+
+
+class _Combined:
+    """The job with its combiner applied in set ways, which the engine itself never promises."""
+
+    def __init__(self, job: Job, sizes: list[int]) -> None:
+        self._job, self._sizes = job, sizes
+        self._combine = as_generator(job.combiner, "combiner")
+
+    def pipeline(self) -> Pipeline:
+        first, second = copy.copy(self._job), copy.copy(self._job)
+        vars(first).update(
+            reducer=self._reduce, reduce_batch=None, reduce_stream=None, sort_values=False
+        )
+        vars(second).update(mapper=None, map_batch=None, map_stream=None, inputs=None)
+        return Pipeline(first, second)
+
+    def _reduce(self, key: Any, given: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        values = list(given)
+        for size in self._sizes:
+            rest = values[-size:] if size < 0 else []
+            chunks = (
+                [values[:-size]]
+                if size < 0
+                else [values[at : at + size] for at in range(0, len(values), size)]
+            )
+            values = [
+                copy.deepcopy(v) for chunk in chunks for v in self._combine(key, iter(chunk))
+            ] + rest
+        return ((key, value) for value in values)
+
+
+def _close(want: Any, got: Any) -> bool:
+    """Equal, but for the rounding of floats."""
+    if isinstance(want, float) and isinstance(got, float):
+        return math.isclose(want, got) or (math.isnan(want) and math.isnan(got))
+    if isinstance(want, list | tuple) and type(got) is type(want):
+        return len(want) == len(got) and all(map(_close, want, got))
+    if isinstance(want, dict) and isinstance(got, dict):
+        return want.keys() == got.keys() and all(_close(want[key], got[key]) for key in want)
+    return bool(want == got)
+
+
+def _as_files(job: Job, records: Any, directory: Path) -> Iterator[tuple[str | None, str]]:
+    specs = inputs_of(job)
+    by_name = records if isinstance(records, Mapping) else {next(iter(specs)): records}
+    for number, (name, given) in enumerate(by_name.items()):
+        if name not in specs:
+            raise UsageError(f"the job has no input {name!r}")
+        kind = specs[name].format.replace("table", "csv")
+        for part, rows in enumerate(
+            [[text] for text in given] if kind == "files" else [list(given)]
+        ):
+            path = directory / f"input-{number}-{part}.{kind}"
+            _write(path, kind, rows)
+            yield name or None, str(path)
+
+
+def _write(path: Path, kind: str, rows: list[Any]) -> None:
+    if kind == "parquet":
+        import pyarrow.parquet
+
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+        return
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        if kind in ("csv", "tsv") and rows and isinstance(rows[0], Mapping):
+            writer = csv.DictWriter(file, list(rows[0]), delimiter="," if kind == "csv" else "\t")
+            writer.writeheader()
+            writer.writerows(rows)
+            return
+        for row in rows:
+            text = row.decode(errors="surrogateescape") if isinstance(row, bytes) else row
+            text = text if isinstance(text, str) else json.dumps(text)
+            file.write(text if kind == "files" else text.removesuffix("\n") + "\n")
