@@ -176,13 +176,14 @@ def _common_scalar_type(kinds: set[pa.DataType]) -> pa.DataType | None:
 
 def cut_by_size(batch: Column | pa.RecordBatch, size: int, rows: int) -> list[tuple[int, int]]:
     """Consecutive (start, stop) pieces of about `size` bytes and at most `rows` rows."""
+    return _cut(batch, range(len(batch)), size, rows, slack=1) if len(batch) else []
 
-    def cut(start: int, stop: int, slack: int) -> list[tuple[int, int]]:
-        count, held = stop - start, batch.slice(start, stop - start).nbytes
-        if count == 1 or (held <= size * slack and count <= rows):
-            return [(start, stop)]
-        step = max(min(count * size // max(held, 1), rows, count - 1), 1)
-        # Rows may differ in size, so each piece is measured again.
-        return [p for at in range(start, stop, step) for p in cut(at, min(at + step, stop), 2)]
 
-    return cut(0, len(batch), 1) if len(batch) else []
+def _cut(batch: Any, span: range, size: int, rows: int, slack: int) -> list[tuple[int, int]]:
+    count, held = len(span), batch.slice(span.start, len(span)).nbytes
+    if count == 1 or (held <= size * slack and count <= rows):
+        return [(span.start, span.stop)]
+    step = max(min(count * size // max(held, 1), rows, count - 1), 1)
+    # Rows may differ in size, so each piece is measured again.
+    spans = (span[at : at + step] for at in range(0, count, step))
+    return [piece for each in spans for piece in _cut(batch, each, size, rows, slack=2)]

@@ -194,40 +194,38 @@ class _MapTask:
         return staged
 
     def _map_columns(self, map_batch: Callable[..., Any], batch: Batch) -> None:
-        def call(start: int, stop: int) -> Iterator[Pairs]:
-            records = batch.records.slice(start, stop - start)
-            return adopt_pairs(map_batch(batch.path, records), "map_batch")
-
-        def bisect(start: int, stop: int, keep: bool) -> None:
-            """Find the records that raise ValueError, by halves."""
-            counters = take_counters(self._job)
-            vars(self._job)["_counters"] = counters.copy()
-            try:
-                staged = list(call(start, stop))
-            except ValueError as error:
-                vars(self._job)["_counters"] = counters
-                if stop - start > 1:
-                    bisect(start, (start + stop) // 2, keep)
-                    bisect((start + stop) // 2, stop, keep)
-                elif keep:
-                    self._skip_mapped(batch.place(start), error)
-                else:
-                    raise _mapper_failure(error, batch.place(start)) from None
-            else:
-                for pairs in staged if keep else ():
-                    self._emit(pairs.keys, pairs.values)
-
+        every = range(len(batch.records))
         with running(lambda: f"map_batch failed on the batch from {batch.place(0)}"):
             if self._work.max_errors:
-                bisect(0, len(batch.records), keep=True)
+                self._bisect(map_batch, batch, every)
                 return
             try:
-                for pairs in call(0, len(batch.records)):
+                for pairs in adopt_pairs(map_batch(batch.path, batch.records), "map_batch"):
                     self._emit(pairs.keys, pairs.values)
                     del pairs
             except ValueError:
-                bisect(0, len(batch.records), keep=False)
+                self._bisect(map_batch, batch, every)
                 raise
+
+    def _bisect(self, map_batch: Callable[..., Any], batch: Batch, rows: range) -> None:
+        """Find by halves the records that raise ValueError, and skip them or fail on the first."""
+        counters, skipping = take_counters(self._job), self._work.max_errors > 0
+        vars(self._job)["_counters"] = counters.copy()
+        try:
+            records = batch.records.slice(rows.start, len(rows))
+            staged = list(adopt_pairs(map_batch(batch.path, records), "map_batch"))
+        except ValueError as error:
+            vars(self._job)["_counters"] = counters
+            if len(rows) > 1:
+                self._bisect(map_batch, batch, rows[: len(rows) // 2])
+                self._bisect(map_batch, batch, rows[len(rows) // 2 :])
+            elif skipping:
+                self._skip_mapped(batch.place(rows.start), error)
+            else:
+                raise _mapper_failure(error, batch.place(rows.start)) from None
+        else:
+            for pairs in staged if skipping else ():
+                self._emit(pairs.keys, pairs.values)
 
     def _map_streams(self, mapper: Mapper, batches: Guarded[Batch], shared: bool) -> None:
         for _, group in groupby(batches, lambda batch: shared or batch.path):

@@ -1,0 +1,34 @@
+import pytest
+
+from spillmr.engine.budget import Budget
+from spillmr.results import writer
+from spillmr.shuffle import sort
+
+
+@pytest.fixture(autouse=True)
+def private_directories(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test works in its own directory, with its own cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def tiny_buffers(monkeypatch):
+    """Make small inputs spill, merge in several passes and cross every block boundary.
+
+    This reaches only runs in the test's own process: pass `scheduler="sequential"`.
+    """
+    sizes = {
+        "python_batch": 300,
+        "hash_window": 1500,
+        "run_block": 400,
+        "merge_batch": 2500,
+        "for_the_job": 2000,
+    }
+    for name, size in sizes.items():
+        monkeypatch.setattr(Budget, name, size)
+    monkeypatch.setattr(Budget, "input_block", lambda self, columnar: 200)
+    monkeypatch.setattr(Budget, "table", lambda self, expected_weight: 5000)
+    monkeypatch.setattr(Budget, "fan_in", lambda self, block_weights: 3)
+    monkeypatch.setattr(writer, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(sort, "FEW_ROWS", 4)
