@@ -5,9 +5,12 @@ import ctypes
 import errno
 import fcntl
 import os
+import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, Self
+
+import xxhash
 
 from spillmr.errors import DamagedError, OutputError
 from spillmr.units import MIB
@@ -122,6 +125,41 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def remove_tree(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        remove(path)
+
+
+def clear(directory: str, spared: Container[str]) -> None:
+    """Remove all that one of spillmr's own directories holds, but for the names given."""
+    with contextlib.suppress(FileNotFoundError):
+        for name in os.listdir(directory):
+            if name not in spared:
+                remove_tree(os.path.join(directory, name))
+
+
+def link_or_move(path: str, new_path: str) -> None:
+    """Give a file a second name or, where the file system has no hard links, a new one."""
+    try:
+        os.link(path, new_path)
+    except OSError:
+        os.rename(path, new_path)
+
+
+def checksum(path: str) -> str | None:
+    """Of a whole file; None if it cannot be read."""
+    hasher = xxhash.xxh3_128()
+    try:
+        with open(path, "rb", buffering=0) as file:
+            while data := file.read(MIB):
+                hasher.update(data)
+    except OSError:
+        return None
+    return hasher.hexdigest()
+
+
 def exchange(first: str, second: str) -> bool:
     """Swap two paths in one step. False if this system or file system cannot."""
     old, new = os.fsencode(first), os.fsencode(second)
@@ -161,6 +199,9 @@ class Lock:
                 return lock
         except (BlockingIOError, FileNotFoundError):
             pass
+        except OSError:
+            lock.release()
+            raise
         lock.release()
         return None
 

@@ -7,7 +7,6 @@ path, so the workspace's lock is the output's lock. Nothing else in a root is ev
 import contextlib
 import os
 import re
-import shutil
 import stat
 import time
 from typing import Self
@@ -20,7 +19,10 @@ from spillmr.errors import OutputBusyError, OutputError
 ROOT_NAME = ".spillmr"
 _NAME = re.compile(r"spillmr-[0-9a-f]{16}")
 _KEEP_SECONDS = 35 * 24 * 3600  # Longer than the gap between runs of a monthly job.
-_LOCK_ATTEMPTS = 10
+_LOCK_ATTEMPTS = 20
+_LOCK, _KEEP = "lock", "keep"
+_OUTPUT, _PREVIOUS = "output", "previous"
+"""During a swap in two steps: a link to the output, and the result that it held."""
 
 
 def cache_root() -> str:
@@ -38,22 +40,31 @@ class Workspace:
         self.path = os.path.join(self.root, name or fs.unique_name("spillmr"))
         with fs.writing_in(self.root):
             self._lock = self._claim(output)
-            _restore_previous(self.path)
-            self._sweep()
+            try:
+                _restore_previous(self.path)
+                self._sweep()
+            except BaseException:
+                self._lock.release()
+                raise
 
     def _claim(self, output: str | None) -> fs.Lock:
         # Retried because another run may be sweeping this name, or removing the empty root.
         for _ in range(_LOCK_ATTEMPTS):
             with contextlib.suppress(FileNotFoundError):
-                self._make_root()
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(self.path, 0o700)
-                if not _is_ours(self.path):
-                    raise OutputError(f"{self.path} belongs to another user")
-                if lock := fs.Lock.try_to_take(os.path.join(self.path, "lock")):
+                if lock := self._try_to_claim():
                     return lock
             time.sleep(0.01)
+        if lock := self._try_to_claim():
+            return lock
         raise OutputBusyError(f"another run is writing {output or self.path}")
+
+    def _try_to_claim(self) -> fs.Lock | None:
+        self._make_root()
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self.path, 0o700)
+        if not _is_ours(self.path):
+            raise OutputError(f"{self.path} belongs to another user")
+        return fs.Lock.try_to_take(os.path.join(self.path, _LOCK))
 
     def _make_root(self) -> None:
         parent = os.path.dirname(self.root)
@@ -79,9 +90,9 @@ class Workspace:
         return path
 
     def clear(self, *spared: str) -> None:
-        """Remove everything here but the names given."""
-        for name in set(os.listdir(self.path)) - {"lock", *spared}:
-            _remove_tree(os.path.join(self.path, name))
+        """Remove what runs have put here, but for the names given."""
+        _restore_previous(self.path)
+        fs.clear(self.path, {_LOCK, _KEEP, *spared})
 
     @property
     def is_kept(self) -> bool:
@@ -89,7 +100,7 @@ class Workspace:
 
     def keep(self, wanted: bool = True) -> None:
         """Whether this workspace outlives its run, for `--resume` or `--incremental`."""
-        marker = os.path.join(self.path, "keep")
+        marker = os.path.join(self.path, _KEEP)
         with fs.writing_in(self.path):
             if wanted:
                 os.close(os.open(marker, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -99,11 +110,11 @@ class Workspace:
 
     def replace_in_two_steps(self, staged: str, output: str) -> None:
         """Swap without `fs.exchange`. Whoever next locks this workspace undoes a half swap."""
-        os.symlink(output, os.path.join(self.path, "output"))
+        os.symlink(output, os.path.join(self.path, _OUTPUT))
         fs.sync(self.path)
-        os.rename(output, os.path.join(self.path, "previous"))
+        os.rename(output, os.path.join(self.path, _PREVIOUS))
         os.rename(staged, output)
-        os.unlink(os.path.join(self.path, "output"))
+        os.unlink(os.path.join(self.path, _OUTPUT))
 
     def close(self) -> None:
         if not self._lock.held:
@@ -132,13 +143,13 @@ def _is_ours(path: str) -> bool:
 
 def _is_kept(path: str) -> bool:
     try:
-        return time.time() - os.stat(os.path.join(path, "keep")).st_mtime < _KEEP_SECONDS
+        return time.time() - os.stat(os.path.join(path, _KEEP)).st_mtime < _KEEP_SECONDS
     except FileNotFoundError:
         return False
 
 
 def _sweep_one(path: str) -> None:
-    if not _is_kept(path) and (lock := fs.Lock.try_to_take(os.path.join(path, "lock"))):
+    if not _is_kept(path) and (lock := fs.Lock.try_to_take(os.path.join(path, _LOCK))):
         try:
             _restore_previous(path)
             if not _is_kept(path):
@@ -148,10 +159,13 @@ def _sweep_one(path: str) -> None:
 
 
 def _restore_previous(path: str) -> None:
-    link, previous = os.path.join(path, "output"), os.path.join(path, "previous")
+    link, previous = os.path.join(path, _OUTPUT), os.path.join(path, _PREVIOUS)
     if os.path.islink(link):
-        if os.path.isdir(previous) and not os.path.lexists(os.readlink(link)):
-            os.rename(previous, os.readlink(link))
+        output = os.readlink(link)
+        # A script may well have made an empty directory there before it started this run.
+        vacant = not os.listdir(output) if os.path.isdir(output) else not os.path.lexists(output)
+        if vacant and os.path.isdir(previous):
+            os.rename(previous, output)
         os.unlink(link)
 
 
@@ -161,11 +175,4 @@ def _discard(path: str) -> None:
     with contextlib.suppress(OSError):
         os.rename(path, doomed)
         path = doomed
-    _remove_tree(path)
-
-
-def _remove_tree(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        fs.remove(path)
+    fs.remove_tree(path)

@@ -1,10 +1,8 @@
 """What every step of one run shares."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
-from spillmr import fs
 from spillmr.engine.budget import Budget
 from spillmr.engine.events import Reporter
 from spillmr.engine.journal import Journal
@@ -46,9 +44,3 @@ class RunContext:
         for spill in spills:
             self.storage.store.delete(spill.handle)
             spill.handle = ""  # A handle may be the bytes themselves.
-
-    def remove_all_but(self, directory: str, wanted: set[str]) -> None:
-        """Remove what dead workers, and earlier runs, left in one of our own directories."""
-        for entry in os.scandir(directory):
-            if entry.path not in wanted and entry.is_file():
-                fs.remove(entry.path)

@@ -4,21 +4,29 @@ import contextlib
 import copyreg
 import functools
 import os
-import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, MappingView
+from itertools import chain
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import xxhash
 
+from spillmr import fs
 from spillmr.engine.shipping import file_of, is_local_file
 from spillmr.errors import InputError, UsageError, is_engine_file
 from spillmr.job import Job, parameters
+from spillmr.workspace import ROOT_NAME
 
-_ATOMS = (str, bytes, int, float, complex, type(None), type(...), re.Pattern)
+_ATOMS = {str, bool, float, complex, type(None), type(...)}
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__slotnames__", "_abc_impl"}
+_CODE_MEMBERS = (
+    *("code", "consts", "exceptiontable", "flags"),
+    *("names", "varnames", "freevars", "argcount", "kwonlyargcount"),
+)
+"""What a function does, without where it was written."""
 
 
 def digest(*parts: object) -> str:
@@ -26,17 +34,14 @@ def digest(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(parts).encode(errors="backslashreplace"))
 
 
-def job_digest(steps: list[Job], *more: object) -> str:
+def job_digest(jobs: list[Job], *more: object) -> str:
     """Covers the jobs' code, the values that it refers to, and the files that the jobs name."""
-    hasher = xxhash.xxh3_128()
     try:
-        for token in _Walk().tokens([steps, more]):
-            hasher.update(token.encode(errors="backslashreplace") + b"\0")
+        code = _Walk(ChainMap()).digest([jobs, more])
     except RecursionError:
         raise UsageError("the job holds data nested too deeply to fingerprint") from None
-    return digest(
-        hasher.hexdigest(), [_stamps(path) for job in steps for path in _named_files(job)]
-    )
+    named = dict.fromkeys(path for job in jobs for path in _named_files(job))
+    return digest(code, [list(_stamps(path, set())) for path in named])
 
 
 def _named_files(job: Job) -> Iterator[str]:
@@ -50,9 +55,13 @@ def _named_files(job: Job) -> Iterator[str]:
             yield from map(os.fspath, value if parameter.is_list else [value])
 
 
-def _stamps(path: str) -> list[object]:
-    inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    return [(each, _stamp(each)) for each in (sorted(inside) if os.path.isdir(path) else [path])]
+def _stamps(path: str, above: set[str]) -> Iterator[tuple[str, str]]:
+    """Of a file, or of all the files under a directory, through symbolic links too."""
+    if not os.path.isdir(path):
+        yield path, _stamp(path)
+    elif (resolved := os.path.realpath(path)) not in above and os.access(path, os.R_OK):
+        for name in sorted(set(os.listdir(path)) - {ROOT_NAME}):
+            yield from _stamps(os.path.join(path, name), above | {resolved})
 
 
 def _stamp(path: str) -> str:
@@ -65,13 +74,14 @@ def _stamp(path: str) -> str:
 
 def code_version(path: str) -> str:
     """The user's code by its text, so that a fresh checkout matches; a library by its stamp."""
-    if not is_local_file(path):
-        return _stamp(path)
+    return (fs.checksum(path) or "absent") if is_local_file(path) else _stamp(path)
+
+
+def changed_since(path: str, nanoseconds: int) -> bool:
     try:
-        with open(path, "rb") as file:
-            return xxhash.xxh3_128_hexdigest(file.read())
+        return os.stat(path).st_ctime_ns >= nanoseconds
     except OSError:
-        return "absent"
+        return False
 
 
 def loaded_code(known: Iterable[str]) -> dict[str, str]:
@@ -86,48 +96,70 @@ def loaded_code(known: Iterable[str]) -> dict[str, str]:
 
 
 class _Walk:
-    """Text for every object that a job can reach. Pickles would differ between processes."""
+    """Hashes every object that a job can reach. Pickles would differ between processes."""
 
-    def __init__(self) -> None:
-        self._seen: dict[int, tuple[int, object]] = {}
+    def __init__(self, seen: ChainMap[int, tuple[str, object]]) -> None:
+        self._seen = seen
+        self._hasher = xxhash.xxh3_128()
 
-    def tokens(self, value: Any) -> Iterator[str]:
-        if isinstance(value, _ATOMS):
-            yield repr((value.pattern, value.flags) if isinstance(value, re.Pattern) else value)
+    def digest(self, value: Any) -> str:
+        self._visit(value)
+        return self._hasher.hexdigest()
+
+    def _write(self, token: str) -> None:
+        self._hasher.update(token.encode(errors="backslashreplace") + b"\0")
+
+    def _visit(self, value: Any) -> None:
+        kind = type(value)
+        if kind in _ATOMS:
+            self._write(repr(value))
+        elif kind is int:
+            self._write(hex(value))  # Python refuses to write a long one in decimal.
+        elif kind is bytes:
+            self._write(f"bytes {xxhash.xxh3_128_hexdigest(value)}")
         elif id(value) in self._seen:
-            yield f"again {self._seen[id(value)][0]}"
+            self._write(self._seen[id(value)][0])
         else:
-            if not isinstance(value, tuple | frozenset):
-                self._seen[id(value)] = len(self._seen), value
-            yield type(value).__name__
+            if not isinstance(value, tuple | frozenset):  # Whether these are shared is chance.
+                # The object is held, so that no other can take its id.
+                name = f"again {len(self._seen.maps)} {len(self._seen.maps[0])}"
+                self._seen[id(value)] = name, value
+            self._write(kind.__name__)
             for part in self._parts(value):
-                yield from self.tokens(part)
-            yield "end"
+                self._visit(part)
+            self._write("end")
+
+    def _set_parts(self, items: Any) -> Iterator[Any]:
+        """In an order that does not depend on `hash`, with no item's walk affecting another's."""
+        kinds = {type(items), *map(type, items)}
+        yield sorted(kinds, key=lambda kind: (kind.__module__, kind.__qualname__))
+        yield getattr(items, "__dict__", None)
+        yield sorted(_Walk(self._seen.new_child()).digest(item) for item in items)
 
     def _parts(self, value: Any) -> Iterable[Any]:
-        if type(value) in (list, tuple):
+        if type(value) in (list, tuple) or isinstance(value, MappingView):
             return value
-        if type(value) is dict:
-            return value.items()
+        if type(value) in (dict, MappingProxyType):
+            return chain.from_iterable(value.items())
         if isinstance(value, set | frozenset):
-            return sorted("\0".join(_Walk().tokens(item)) for item in value)
+            return self._set_parts(value)
         if isinstance(value, ModuleType):
             path = file_of(value)
             return [value.__name__, _public(vars(value)) if path and is_local_file(path) else None]
         if isinstance(value, CodeType):
-            return [value.co_code, value.co_consts, value.co_names, value.co_exceptiontable]
+            return [getattr(value, f"co_{name}") for name in _CODE_MEMBERS]
         if isinstance(value, FunctionType):
             return _function_parts(value)
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, property):
-            return [value.fget]
+            return [value.fget, value.fset]
         if isinstance(value, functools.cached_property):
             return [value.func]
         if isinstance(value, type):
             return _class_parts(value)
         if hasattr(type(value), "__get__") and hasattr(value, "__wrapped__"):
-            return [value.__wrapped__]
+            return [type(value), value.__wrapped__, _public(getattr(value, "__dict__", {}))]
         return _object_parts(value)
 
 
@@ -144,7 +176,8 @@ def _function_parts(function: FunctionType) -> list[Any]:
         return [function.__module__, function.__qualname__, cells]
     used = sorted(_names_in(function.__code__) & function.__globals__.keys())
     values = {name: function.__globals__[name] for name in used}
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, values]
+    defaults = function.__defaults__, function.__kwdefaults__
+    return [function.__code__, defaults, cells, values, _public(vars(function))]
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -168,7 +201,7 @@ def _object_parts(value: Any) -> list[Any]:
         reduce = copyreg.dispatch_table.get(type(value))
         reduced = reduce(value) if reduce else value.__reduce_ex__(4)
     except Exception:
-        return [type(value)]  # A lock or an open file.
+        return [type(value)]  # A lock, a connection or an open file.
     if isinstance(reduced, str):
         return [reduced]
     return [list(part) if isinstance(part, Iterator) else part for part in reduced]

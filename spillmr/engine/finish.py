@@ -142,8 +142,10 @@ class Outcome:
         part = manifest.Part(
             name, written.records, written.bytes, reduced.sorted, reduced.placed, written.index
         )
-        os.rename(written.path, os.path.join(directory, part.name))
-        os.rename(written.index_path, os.path.join(directory, part.index_name))
+        # Kept work must stay where it is, in case this run ends before it publishes.
+        place = fs.link_or_move if self.context.options.keeps_work else os.rename
+        place(written.path, os.path.join(directory, part.name))
+        place(written.index_path, os.path.join(directory, part.index_name))
         return part
 
 

@@ -7,13 +7,14 @@ is the task's commit. An entry cut short by a kill fails its checksum and is dro
 import os
 import pickle
 import struct
+import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 from spillmr import fs
-from spillmr.engine.fingerprint import code_version
+from spillmr.engine.fingerprint import changed_since, code_version
 
 FILE_NAME = "journal"
 _HEADER = struct.Struct("<QQ")  # An entry's size and checksum.
@@ -27,19 +28,26 @@ class Journal:
         self._fingerprint = fingerprint
         self.entries: dict[Any, Any] = {}
         self.code: dict[str, str] = {}
+        self.outdated_by: str | None = None
+        """What has changed, if work was kept that cannot be used."""
+        self._opened = time.time_ns()
         if self._path:
             self._load(self._path)
 
     def _load(self, path: str) -> None:
         stored = _read_entries(path)
         # Nothing is unpickled past the fingerprint, which names this release, unless it matches.
-        if next(stored, None) == self._fingerprint.encode():
-            for key, value in map(pickle.loads, stored):
-                if key == "code":
-                    self.code |= value
-                else:
-                    self.entries[key] = value
-        if any(code_version(file) != version for file, version in self.code.items()):
+        if next(stored, self._fingerprint.encode()) != self._fingerprint.encode():
+            self.outdated_by = "the job, a file that it names or an option"
+            return
+        for key, value in map(pickle.loads, stored):
+            if key == "code":
+                self.code |= value
+            else:
+                self.entries[key] = value
+        changed = (file for file, version in self.code.items() if code_version(file) != version)
+        self.outdated_by = next(changed, None)
+        if self.outdated_by:
             self.entries, self.code = {}, {}
 
     def get(self, key: Hashable) -> Any:
@@ -50,7 +58,12 @@ class Journal:
         if not self._path:
             return
         self.entries[key] = value
-        new_code = {file: v for file, v in (code or {}).items() if file not in self.code}
+        new_code = {
+            # A module that was edited during this run may not be the text that ran.
+            file: "unknown" if changed_since(file, self._opened) else version
+            for file, version in (code or {}).items()
+            if file not in self.code
+        }
         self.code |= new_code
         entries = [("code", new_code), (key, value)] if new_code else [(key, value)]
         with fs.writing_in(os.path.dirname(self._path)), open(self._path, "ab") as file:
@@ -64,7 +77,8 @@ class Journal:
         entries = map(pickle.dumps, [("code", self.code), *self.entries.items()])
         fs.remove(fresh := self._path + ".new")
         fs.write_file(fresh, [b"".join(map(_framed, [self._fingerprint.encode(), *entries]))])
-        os.rename(fresh, self._path)
+        with fs.writing_in(os.path.dirname(self._path)):
+            os.rename(fresh, self._path)
 
 
 def _framed(data: bytes) -> bytes:

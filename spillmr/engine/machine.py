@@ -29,6 +29,15 @@ def usable_cores(root: Path = Path("/")) -> int:
     return cores
 
 
+def spare_descriptors() -> int:
+    """How many more files this process may open."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    spare = sys.maxsize if limit == resource.RLIM_INFINITY else limit
+    with contextlib.suppress(OSError):
+        spare -= len(os.listdir("/dev/fd"))
+    return spare
+
+
 def _cgroup_values(root: Path, controller: str, name: str) -> Iterator[str]:
     """A setting of this process's control group and of each one above it, in either version."""
     for line in _read(root / "proc/self/cgroup").splitlines():

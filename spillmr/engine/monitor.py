@@ -16,7 +16,7 @@ _LEAST_INTERVAL = 0.25
 class Monitor:
     def __init__(self, memory: int, scratch: str, reporter: Reporter, own_process: bool) -> None:
         self.peak_memory = self.peak_scratch = 0
-        self._memory, self._scratch, self._reporter = memory, scratch, reporter
+        self.memory, self._scratch, self._reporter = memory, scratch, reporter
         self._own_process = own_process
         self._due = time.monotonic() + _LEAST_INTERVAL
         self._warned = False
@@ -33,17 +33,18 @@ class Monitor:
         self._due = began + max((time.monotonic() - began) / _SHARE_OF_TIME, _LEAST_INTERVAL)
 
     def sample_scratch(self) -> None:
-        with contextlib.suppress(OSError):  # A task may remove a file meanwhile.
-            used = sum(entry.stat().st_size for entry in os.scandir(self._scratch))
+        # A task may remove a file meanwhile.
+        with contextlib.suppress(OSError), os.scandir(self._scratch) as entries:
+            used = sum(entry.stat().st_size for entry in entries)
             self.peak_scratch = max(self.peak_scratch, used)
 
     def note(self, largest: str, held: int) -> None:
         """The run held at least this much, and `largest` the most of it."""
         self.peak_memory = max(self.peak_memory, held)
-        if held > self._memory and self._own_process and not self._warned:
+        if held > self.memory and self._own_process and not self._warned:
             self._warned = True
             self._reporter.warn(
-                f"the job held {format_size(held)}, over --memory {format_size(self._memory)}; "
+                f"the job held {format_size(held)}, over --memory {format_size(self.memory)}; "
                 f"most of it in {largest}. spillmr bounds its own buffers, "
                 "but not what the job's own code keeps"
             )

@@ -1,6 +1,5 @@
 """One phase's bookkeeping: which tasks are reused, which run, and committing those that finish."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -31,13 +30,6 @@ class PhaseResult:
         return PhaseResult(reports, counters=self.counters)
 
 
-def is_intact(report: Report) -> bool:
-    try:
-        return all(size in (os.path.getsize(path), None) for path, size in report.files().items())
-    except OSError:
-        return False
-
-
 @dataclass
 class Phase:
     name: str
@@ -53,7 +45,7 @@ class Phase:
         self._running: dict[int, float] = {}
         self._too_large: list[Task] = []
         self._workers: dict[int, Task | None] = {}
-        self._done = self._spilled = 0
+        self._done = self._spilled = self._most_workers = 0
         self._sampled = False
 
     def run(self, work: Work, tasks: Iterable[Task], total: int | None) -> PhaseResult:
@@ -68,7 +60,8 @@ class Phase:
             )
         result.reports = [self._reports[number] for number in sorted(self._reports)]
         ran = sum(not report.reused for report in result.reports)
-        result.seconds, result.parallel = time.perf_counter() - began, min(ran, work.budget.workers)
+        result.seconds = time.perf_counter() - began
+        result.parallel = min(ran, self._most_workers or work.budget.workers)
         self.reporter.advance(self._done, self._spilled)
         reused = len(result.reports) - ran
         self.reporter.log(f"{self.name}: {ran} tasks run, {reused} reused, {result.seconds:.2f} s")
@@ -77,7 +70,7 @@ class Phase:
     def _not_done(self, tasks: Iterable[Task]) -> Iterator[Task]:
         for task in tasks:
             kept = self.journal.get(task.key)
-            if kept is not None and is_intact(kept):
+            if kept is not None and kept.is_intact():
                 self._accept(task, msgspec.structs.replace(kept, reused=True))
             else:
                 yield task
@@ -114,6 +107,8 @@ class Phase:
         self._result.counters.update(counters)
 
     def tick(self, workers: dict[int, Task | None]) -> None:
+        process.check_for_stop()
         self._workers = workers
+        self._most_workers = max(self._most_workers, len(workers))
         self.monitor.sample(workers)
         self.reporter.advance(self._done + sum(self._running.values()), self._spilled)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+import msgspec
+
 from spillmr.engine.fingerprint import digest
 from spillmr.engine.machine import usable_cores
 from spillmr.engine.options import Options
@@ -37,20 +39,10 @@ class Entry:
         """Equal only for the same bytes read in the same way. A pipe is never the same twice."""
         if self.file.kind == "pipe":
             return os.urandom(16).hex()
-        readings = list(dict.fromkeys(split.file.reading for split in self.splits))
-        files = [
-            (
-                s.file.path,
-                s.file.size,
-                s.file.inode,
-                s.file.stamp,
-                s.start,
-                s.end,
-                s.file.reading.input_name,
-            )
-            for s in self.splits
-        ]
-        return digest(readings, files, self.chunked)
+        readings = dict.fromkeys(split.file.reading for split in self.splits)
+        # The working directory does not matter: the inode and the stamp say which file it is.
+        placeless = [msgspec.structs.replace(reading, directory="") for reading in readings]
+        return digest(placeless, list(map(_identity_of, self.splits)), self.chunked)
 
     def describe(self) -> str:
         first = self.splits[0]
@@ -58,6 +50,12 @@ class Entry:
             return f"{first.file.path} and {len(self.splits) - 1} more files"
         whole = self.chunked or first.end - first.start == first.file.size
         return first.file.path + ("" if whole else f", from byte {first.start}")
+
+
+def _identity_of(split: Split) -> tuple[object, ...]:
+    file = split.file
+    input_name = file.reading.input_name
+    return input_name, file.path, file.size, file.inode, file.stamp, split.start, split.end
 
 
 def weight_of(file: InputFile) -> int:

@@ -18,12 +18,17 @@ from typing import Any
 
 from spillmr.engine import process, shipping
 from spillmr.engine.events import Listener
+from spillmr.engine.machine import spare_descriptors
 from spillmr.engine.tasks import Task, Work
 from spillmr.errors import SpillmrError, WorkerError, describe_exit
+from spillmr.units import clamp
 
 ATTEMPTS = 3
 TICK_SECONDS = 0.1
 _GRACE_SECONDS = 2.0
+_DESCRIPTORS_PER_WORKER = 3
+_DESCRIPTORS_FOR_A_TASK = 24
+"""A forked worker inherits those of the workers before it, and must still open files."""
 
 
 def start_method() -> str:
@@ -48,6 +53,8 @@ class ProcessPool:
         self._ready: deque[Task] = deque()
         self._exhausted = False
         self._deaths: Counter[int] = Counter()
+        room = (spare_descriptors() - _DESCRIPTORS_FOR_A_TASK) // _DESCRIPTORS_PER_WORKER
+        self._most_workers = clamp(room, 1, work.budget.workers)
 
     def run(self) -> None:
         try:
@@ -71,7 +78,7 @@ class ProcessPool:
             self._ready.extend([task] if task else [])
         while self._ready:
             worker = next((worker for worker in self._workers if worker.task is None), None)
-            if worker is None and len(self._workers) >= self._work.budget.workers:
+            if worker is None and len(self._workers) >= self._most_workers:
                 break
             worker = worker or self._start()
             worker.task = self._ready.popleft()
@@ -80,21 +87,20 @@ class ProcessPool:
         return not self._exhausted or any(worker.task for worker in self._workers)
 
     def _start(self) -> _Worker:
-        ours, theirs = self._context.Pipe()
         work: Work | bytes = self._work
         if self._context.get_start_method() != "fork":
             work = shipping.pack(work, shipping.local_modules())
-        child = self._context.Process(target=_serve, args=(work, theirs, os.getpid()))
-        worker = _Worker(child, ours)
         gc.freeze()  # Collecting would touch, and so copy, every object that a child inherits.
         with process.signals_deferred():
             try:
-                child.start()
+                ours, theirs = self._context.Pipe()
+                with theirs:
+                    child = self._context.Process(target=_serve, args=(work, theirs, os.getpid()))
+                    child.start()
             except OSError as error:
                 raise WorkerError(f"cannot start a worker: {error}; try fewer --workers") from None
-            self._workers.append(worker)
-        theirs.close()
-        return worker
+            self._workers.append(_Worker(child, ours))
+        return self._workers[-1]
 
     def _receive(self, timeout: float) -> Iterator[tuple[_Worker, str, Any]]:
         ready = wait([worker.connection for worker in self._workers], timeout)
@@ -172,6 +178,8 @@ class ProcessPool:
 
 def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
     process.become_worker(parent)
+    # A process that the job forks must not hide this one's death in the middle of a message.
+    os.register_at_fork(after_in_child=connection.close)
     reported = time.monotonic()
 
     def progress(fraction: float) -> None:

@@ -21,6 +21,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _PR_SET_PDEATHSIG = 1
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 60_000
 
+_received: list[int] = []
+
 
 def before_imports() -> None:
     """Hold the libraries to one thread and one allocator. Call before numpy is imported."""
@@ -92,10 +94,19 @@ def stop_on_signals() -> None:
     def stop(number: int, _: FrameType | None) -> None:
         for each in wanted:
             signal.signal(each, signal.SIG_IGN)
+        _received.append(number)
         raise Interrupted(number)
 
     for number in wanted:
         signal.signal(number, stop)
+    # If our parent ignored this one, so would we, and could not learn how a worker ended.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def check_for_stop() -> None:
+    """Raise `Interrupted` again, in case a finalizer or the job's bare `except` swallowed it."""
+    if _received:
+        raise Interrupted(_received[0])
 
 
 @contextlib.contextmanager

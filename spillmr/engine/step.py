@@ -18,11 +18,12 @@ from spillmr.engine.map_task import (
     too_many_errors,
 )
 from spillmr.engine.partitioning import LETTERS, Partitioning
-from spillmr.engine.phase import PhaseResult, is_intact
+from spillmr.engine.phase import PhaseResult
 from spillmr.engine.plan import Entry, split_size_for, weight_of
 from spillmr.engine.reduce_task import Output, ReduceWork
 from spillmr.engine.tasks import Report, Task
 from spillmr.inputs.chunks import SOURCE, source_chunks, stream_chunks
+from spillmr.inputs.reading import InputFile
 from spillmr.job import Job
 from spillmr.names import find_column, no_such_column
 from spillmr.shuffle.partition import range_boundaries
@@ -87,7 +88,7 @@ class Step:
             step = max(len(blocks) * size // max(spill.raw_size, 1), 1)
             for start in range(0, len(blocks), step):
                 mine = blocks[start : start + step]
-                key = "map", self.identity, spill.handle, start
+                key = "map", self.identity, spill.handle, start, len(mine)
                 output = StepOutput(spill, start, start + step, rows)
                 weight = sum(block.raw_size for block in mine)
                 key_if_kept = key if context.options.keeps_work else None
@@ -126,26 +127,36 @@ class Step:
             return
         size = context.options.split_size or (4 * KIB if context.options.sample else _CHUNK_BYTES)
         if file is SOURCE:
-            with running("source() failed"):
-                source = self.job.source()
-                for split in source_chunks(
-                    source, size, context.budget.workers, context.storage.scratch
-                ):
-                    yield self._task(file.path, split.end, [split], None)
-            return
-        known = context.journal.get(("chunks", identity))
-        kept = [context.journal.get(("map", identity, number)) for number in range(known or 0)]
-        if known is not None and all(report and is_intact(report) for report in kept):
-            for number, report in enumerate(kept):
-                yield self._task(file.path, report.size, [], ("map", identity, number))
-            return
-        limit, number, before = context.budget.among(1).record, 0, 0
-        for split, position in stream_chunks(file, size, limit, context.storage.scratch):
-            key = None if file.kind == "pipe" else ("map", identity, number)
-            yield self._task(f"{file.path}, chunk {number}", position - before, [split], key)
-            number, before = number + 1, position
+            yield from self._source_tasks(size)
+        else:
+            yield from self._kept_chunks(file, identity) or self._chunk_tasks(file, identity, size)
+
+    def _source_tasks(self, size: int) -> Iterator[Task]:
+        workers, scratch = self.context.budget.workers, self.context.storage.scratch
+        with running("source() failed"):
+            for split in source_chunks(self.job.source(), size, workers, scratch):
+                yield self._task(SOURCE.path, split.end, [split], None)
+
+    def _kept_chunks(self, file: InputFile, identity: str) -> list[Task]:
+        """Tasks that will all be reused, if the stream need not be read again; else none."""
+        journal = self.context.journal
+        kept = {key: journal.get(key) for key in journal.get(("chunks", identity)) or ()}
+        if not all(report and report.is_intact() for report in kept.values()):
+            return []
+        return [self._task(file.path, report.size, None, key) for key, report in kept.items()]
+
+    def _chunk_tasks(self, file: InputFile, identity: str, size: int) -> Iterator[Task]:
+        context, keys = self.context, []
+        chunks = stream_chunks(file, size, context.budget.among(1).record, context.storage.scratch)
+        offset = stored_before = 0
+        for number, (split, stored) in enumerate(chunks):
+            # By the bytes that it holds: around a long record, the cuts depend on --memory.
+            key = None if file.kind == "pipe" else ("map", identity, offset, split.end)
+            yield self._task(f"{file.path}, chunk {number}", stored - stored_before, [split], key)
+            offset, stored_before = offset + split.end, stored
+            keys.append(key)
         if file.kind != "pipe":
-            context.journal.commit(("chunks", identity), number)
+            context.journal.commit(("chunks", identity), keys)
 
     def _mapped(self, task: Task, report: Report) -> None:
         for split in task.input if isinstance(task.input, list) else ():

@@ -1,6 +1,7 @@
 """Tasks: pure functions from a small description to files, and the reports that they return."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from spillmr import fs
 from spillmr.engine.budget import Budget
 from spillmr.engine.calls import running
 from spillmr.engine.fingerprint import loaded_code
@@ -57,6 +59,8 @@ class Report(msgspec.Struct, kw_only=True):
     fields_seen: dict[str, set[str]] = {}
 
     part: WrittenPart | None = None
+    checksums: dict[str, str | None] = {}
+    """Of a kept part's files. Spills are checked as they are read, but nothing reads a part."""
     survey: Survey | None = None
     sorted: bool = False
     placed: bool = False
@@ -67,12 +71,16 @@ class Report(msgspec.Struct, kw_only=True):
     def records(self) -> int:
         return self.rows_out
 
-    def files(self) -> dict[str, int | None]:
-        """The task's files in scratch, and their sizes where known."""
-        files: dict[str, int | None] = {s.handle: s.size for s in self.spills}
-        if self.part:
-            files |= {self.part.path: self.part.bytes, self.part.index_path: None}
-        return files
+    def files(self) -> list[str]:
+        """What kept work needs in scratch."""
+        return [*(spill.handle for spill in self.spills), *self.checksums]
+
+    def is_intact(self) -> bool:
+        try:
+            whole = all(os.path.getsize(spill.handle) == spill.size for spill in self.spills)
+        except OSError:
+            return False
+        return whole and all(fs.checksum(path) == known for path, known in self.checksums.items())
 
 
 @dataclass(kw_only=True)
@@ -117,6 +125,8 @@ class Work:
         if self.known_code is not None:
             report.code = loaded_code(self.known_code)
             self.known_code = self.known_code.union(report.code)
+            if part := report.part:
+                report.checksums = {p: fs.checksum(p) for p in (part.path, part.index_path)}
         return report
 
     def run(self, task: Task, report: Report, progress: Progress) -> None:
