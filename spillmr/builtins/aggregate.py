@@ -200,7 +200,7 @@ def _mean(totals: Column, counts: Column) -> Values:
     integers = to_integers(totals, 0)
     if integers is not None:
         divisors = counts.to_numpy() * 10.0 ** getattr(totals.type, "scale", 0)
-        if max(integers.max(), -integers.min(), divisors.max()) < 2**53:
+        if max(int(integers.max()), -int(integers.min()), divisors.max()) < 2**53:
             return pa.array(integers / np.maximum(divisors, 1), mask=divisors == 0)
     pairs = zip(to_python(totals), to_python(counts), strict=True)
     return [float(Fraction(total) / count) if count else None for total, count in pairs]
