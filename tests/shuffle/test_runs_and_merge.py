@@ -1,0 +1,93 @@
+import os
+import random
+from itertools import count
+from operator import itemgetter
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from spillmr.errors import DamagedError
+from spillmr.shuffle.merge import Merger
+from spillmr.shuffle.rows import Rows
+from spillmr.shuffle.runs import Storage
+from spillmr.shuffle.stores import InMemory, LocalDisk
+from tests.shuffle.test_sort import SHAPES
+
+
+@pytest.fixture
+def storage(tmp_path):
+    return Storage(LocalDisk(), str(tmp_path), 600)
+
+
+def sorted_runs(rng, shape, how_many, longest=60):
+    """Runs of (key, position in the input)."""
+    positions = count()
+    return [
+        sorted((SHAPES[shape](rng), next(positions)) for _ in range(rng.randrange(longest)))
+        for _ in range(how_many)
+    ]
+
+
+def as_blocks(pairs):
+    if not pairs:
+        return []
+    keys, values = zip(*pairs, strict=True)
+    return [Rows.of(pa.array(keys, pa.binary()), pa.array(values))]
+
+
+def as_pairs(blocks):
+    return [
+        pair
+        for rows in blocks
+        for pair in zip(rows.keys.to_pylist(), rows.values.to_pylist(), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("store", [LocalDisk, InMemory])
+@pytest.mark.parametrize("shape", ["random", "all_equal", "all_empty"])
+def test_each_partition_reads_back_its_own_run(tmp_path, store, shape):
+    storage = Storage(store(), str(tmp_path), 600)
+    runs = [[], *sorted_runs(random.Random(1), shape, 5, 400), []]
+    spill = storage.write(map(as_blocks, runs))
+    assert [as_pairs(storage.read(spill, number)) for number in range(len(runs))] == runs
+
+
+@pytest.mark.parametrize("shape", ["random", "duplicates", "several_prefixes"])
+def test_a_range_of_a_run_is_read_exactly(storage, shape):
+    rng = random.Random(shape)
+    run = sorted((SHAPES[shape](rng), position) for position in range(200))
+    spill = storage.write([as_blocks(run)])
+    for _ in range(40):
+        low, high = sorted(rng.choice([rng.choice(run)[0], SHAPES[shape](rng)]) for _ in "ab")
+        expected = [pair for pair in run if low <= pair[0] < high]
+        assert as_pairs(storage.read_between(spill, low, high)) == expected
+
+
+@pytest.mark.parametrize("fan_in", [2, 3, 20])
+@pytest.mark.parametrize("shape", ["random", "duplicates", "all_equal", "several_prefixes"])
+def test_a_merge_is_a_stable_sort_at_any_fan_in(storage, shape, fan_in):
+    runs = sorted_runs(random.Random(shape), shape, 11)
+    spills = [storage.write([as_blocks(run)]) for run in runs]
+    merger = Merger(storage, fan_in, 3000)
+    batches = [batch.gathered() for batch in merger.merge(list(map(storage.read, spills)))]
+    assert as_pairs(batches) == sorted((pair for run in runs for pair in run), key=itemgetter(0))
+    assert len(batches) > 1
+    assert (merger.passes > 1) == (fan_in < len(runs))
+    assert len(os.listdir(storage.scratch)) == len(spills), "a pass left its own spill behind"
+
+
+@pytest.mark.parametrize("shape", ["random", "all_equal"], ids=["raw", "compressed"])
+def test_any_flipped_byte_or_truncation_is_a_checksum_error(storage, shape):
+    runs = sorted_runs(random.Random(4), shape, 2, 30)
+    spill = storage.write(map(as_blocks, runs))
+    path = Path(spill.handle)
+    intact = path.read_bytes()
+    flipped = (
+        intact[:at] + bytes([b ^ 1 << at % 8]) + intact[at + 1 :] for at, b in enumerate(intact)
+    )
+    for damaged in [*flipped, *(intact[:size] for size in range(0, len(intact), 13))]:
+        path.write_bytes(damaged)
+        with pytest.raises(DamagedError, match=path.name):
+            for number in range(len(runs)):
+                as_pairs(storage.read(spill, number))
