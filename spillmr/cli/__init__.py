@@ -51,15 +51,22 @@ def _exit_code() -> int:
         error.show()
         return error.exit_code
     except SpillmrError as error:
-        from spillmr.display.terminal import tell
-
-        tell(str(error))
+        _tell(str(error))
         return error.exit_code
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would complain as it flushes.
-        return 128 + signal.SIGPIPE
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python might fail again as it flushes.
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        _tell(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
     except KeyboardInterrupt as stop:
         return stop.exit_code if isinstance(stop, Interrupted) else 128 + signal.SIGINT
+
+
+def _tell(message: str) -> None:
+    from spillmr.display.terminal import tell
+
+    tell(message)
 
 
 def _invoke() -> int:

@@ -63,16 +63,13 @@ def cat(directory: str, part: int | None, output_format: str | None) -> None:
 def top(directory: str, count: int, by: str | None, output_format: str | None) -> None:
     """Print the rows with the largest values; ties go by key."""
     result = _open(directory, with_arrow=True)
-    pairs = result.top(count, by)
+    pairs = result.ranked(result.readers(for_tables=True), count, by)
     if output_format or not sys.stdout.isatty():
         _print(result.render_pairs(pairs, output_format))
         return
-    from spillmr.display.tables import table
+    from spillmr.display.tables import result_table
 
-    lines = b"".join(map(bytes, result.render_pairs(pairs, "tsv"))).split(b"\n")[:-1]
-    rows = [line.decode(errors="backslashreplace").split("\t") for line in lines]
-    values = range(len(result.manifest.key_types), len(result.columns))
-    click.echo("\n".join(table([result.columns, *rows], right=values)))
+    click.echo(result_table(result.columns, b"".join(result.render_pairs(pairs, "tsv"))))
 
 
 @click.command(
@@ -88,13 +85,17 @@ def get(directory: str, keys: tuple[str, ...], output_format: str | None) -> Non
     """
     from itertools import chain
 
+    from spillmr.display.terminal import tell
     from spillmr.results import lookup
 
     result = _open(directory, with_arrow=output_format is not None)
-    manifest, readers = result.manifest, result.readers()
+    manifest, readers = result.manifest, result.readers(for_tables=True)
     wanted = lookup.keys_named(manifest, list(map(os.fsencode, keys)))
     blocks = (found for key in wanted for found in lookup.find(manifest, readers, key))
     if (first := next(blocks, None)) is None:
+        if sys.stderr.isatty():
+            names = " ".join(result.columns[: len(manifest.key_types)]).upper()
+            tell(f"no row has that key; look one up with: spillmr get DIR {names}")
         raise click.exceptions.Exit(1)
     if (output_format or result.shown_format) == manifest.output_format:
         _print(found.lines() for found in chain([first], blocks))
@@ -130,7 +131,7 @@ def stats(directory: str, as_json: bool) -> None:
 @_directory
 def verify(directory: str) -> None:
     """Check files, checksums, counts and order; exit 1 on any fault."""
-    from spillmr.display.terminal import one_line, tell
+    from spillmr.display.terminal import counted, one_line, tell
 
     result = _open(directory, with_arrow=True)
     from spillmr.results.verify import problems
@@ -140,7 +141,8 @@ def verify(directory: str) -> None:
         tell(problem)
     if found:
         raise click.exceptions.Exit(1)
-    click.echo(f"{one_line(directory)}: ok, {len(result):,} records in {len(result.parts)} parts")
+    size = f"{counted(len(result), 'record')} in {counted(len(result.parts), 'part')}"
+    click.echo(f"{one_line(directory)}: ok, {size}")
 
 
 COMMANDS = (cat, top, get, stats, verify)

@@ -25,7 +25,7 @@ TSV_ESCAPES = ((b"\\", b"\\\\"), (b"\t", b"\\t"), (b"\n", b"\\n"), (b"\r", b"\\r
 TSV_NONE = b"\\N"
 SCALAR_TYPES = (str, bytes, int, float, date, Decimal, type(None))
 
-_LONGEST_JSON_INTEGER = 4000  # In bits; Python refuses to print very long ints.
+_LONGEST_JSON_INTEGER = 2000  # In bits; Python may refuse to print 640 digits or more.
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -130,15 +130,26 @@ def _items_to_json(kind: str, items: Iterable[Any]) -> tuple[list[Any], Shape]:
     return plain, "json" if shapes == ["json"] and kind in ("list", "object") else (kind, *shapes)
 
 
+def is_container(shape: Shape) -> bool:
+    return shape == "json" or not isinstance(shape, str)
+
+
 def _parse_int(text: bytes) -> int:
-    return int(text) if len(text) < 1000 else int(Decimal(text.decode()))
+    """Python's `int` refuses very many digits."""
+    if len(text) > 600 and text.removeprefix(b"-").isdigit():
+        return int(Decimal(text.decode()))
+    return int(text)
+
+
+def _parse_base64(text: bytes) -> bytes:
+    return base64.b64decode(text, validate=True)
 
 
 PARSERS: dict[Shape, Callable[[bytes], Any]] = {
     "str": lambda text: text.decode("utf-8", "surrogatepass"),
     "bytes": bytes,
-    "base64": base64.b64decode,
-    "base64-str": lambda text: base64.b64decode(text).decode("utf-8", "surrogatepass"),
+    "base64": _parse_base64,
+    "base64-str": lambda text: _parse_base64(text).decode("utf-8", "surrogatepass"),
     "int": _parse_int,
     "float": float,
     "bool": {b"true": True, b"false": False}.__getitem__,

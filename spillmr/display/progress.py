@@ -1,16 +1,12 @@
 """The progress bars. They are drawn only when told to, since a thread would make forking unsafe."""
 
+import math
 import time
+from dataclasses import dataclass
+from typing import Any
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskID,
-    TaskProgressColumn,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from spillmr.display.terminal import one_line
 from spillmr.units import format_size
@@ -18,44 +14,82 @@ from spillmr.units import format_size
 _SECONDS_BETWEEN_FRAMES = 0.1
 
 
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def _rounded(count: float) -> str:
+    for suffix, unit in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= unit:
+            return f"{count / unit:.1f}{suffix}"
+    return f"{count:.0f}"
+
+
+@dataclass
+class _Bar:
+    task: TaskID
+    in_bytes: bool
+    began: float
+    done: float = 0.0
+    spilled: int = 0
+
+    def amount(self, count: float) -> str:
+        return format_size(count) if self.in_bytes else f"{_rounded(count)} records"
+
+    def fields(self, speed: float, timing: str) -> dict[str, Any]:
+        spilled = f"{format_size(self.spilled)} spilled" if self.spilled or self.in_bytes else ""
+        return {"rate": f"{self.amount(speed)}/s", "timing": timing, "spilled": spilled}
+
+
 class ProgressBars:
+    """A line for each phase: its bar, percent, throughput, time left and bytes spilled."""
+
     def __init__(self) -> None:
         self._progress = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=24),
+            TextColumn("{task.description:<6}", style="bold", markup=False),
+            BarColumn(bar_width=22),
             TaskProgressColumn(),
-            TextColumn("{task.fields[rate]}"),
-            TimeRemainingColumn(compact=True, elapsed_when_finished=True),
-            TextColumn("{task.fields[spilled]}"),
+            TextColumn("{task.fields[rate]:>16}"),
+            TextColumn("{task.fields[timing]:>11}", style="progress.remaining"),
+            TextColumn("{task.fields[spilled]:>16}"),
             console=Console(stderr=True),
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
+            speed_estimate_period=10,
         )
         self._progress.start()
-        self._bar: TaskID | None = None
-        self._in_bytes = False
-        self._began = self._drawn = 0.0
+        self._bar: _Bar | None = None
+        self._drawn = 0.0
 
-    def phase(self, name: str, total: int | None, in_bytes: bool) -> None:
-        if self._bar is not None:
-            self._progress.update(self._bar, total=1, completed=1)
-        self._bar = self._progress.add_task(one_line(name), total=total, rate="", spilled="")
-        self._in_bytes, self._began = in_bytes, time.monotonic()
+    def phase(self, name: str, total: int | None, in_bytes: bool, began: float) -> None:
+        if (bar := self._bar) is not None:
+            seconds = max(began - bar.began, 1e-3)
+            fields = bar.fields(bar.done / seconds, f"took {_clock(seconds)}")
+            self._progress.update(bar.task, total=1, completed=1, **fields)
+        task = self._progress.add_task(one_line(name), total=total, rate="", timing="", spilled="")
+        self._bar = _Bar(task, in_bytes, began)
 
     def advance(self, done: float, spilled: int) -> None:
-        now = time.monotonic()
-        if self._bar is None or now - self._drawn < _SECONDS_BETWEEN_FRAMES:
+        now, bar = time.monotonic(), self._bar
+        assert bar is not None
+        bar.done, bar.spilled = done, spilled
+        if now - self._drawn < _SECONDS_BETWEEN_FRAMES:
             return
-        self._drawn, speed = now, done / max(now - self._began, 1e-3)
-        self._progress.update(
-            self._bar,
-            completed=done,
-            rate=f"{format_size(speed)}/s" if self._in_bytes else f"{speed:,.0f} records/s",
-            spilled=f"{format_size(spilled)} spilled" if spilled or self._in_bytes else "",
-            refresh=True,
-        )
+        self._drawn = now
+        self._progress.update(bar.task, completed=done)
+        task = self._progress.tasks[-1]
+        # Recent speed leaves out the tasks that a resumed run reused at its start.
+        speed = task.speed or done / max(now - bar.began, 1e-3)
+        if task.total is None:
+            timing = f"{bar.amount(done)} read"
+        else:
+            timing = f"{_clock(max(task.total - done, 0) / speed)} left" if speed else ""
+        self._progress.update(bar.task, refresh=True, **bar.fields(speed, timing))
 
     def say(self, line: str) -> None:
         self._progress.console.print(

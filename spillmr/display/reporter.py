@@ -13,6 +13,9 @@ from spillmr.errors import brief
 if TYPE_CHECKING:
     from spillmr.display.progress import ProgressBars
 
+_SECONDS_BEFORE_BARS = 0.3
+"""A shorter job would only flicker, and would pay for importing rich."""
+
 
 class ConsoleReporter(Reporter):
     def __init__(self, options: Options, write: Any = None) -> None:
@@ -24,22 +27,28 @@ class ConsoleReporter(Reporter):
             self._interactive and not options.verbose and options.scheduler != "sequential"
         )
         self._bars: ProgressBars | None = None
+        self._began = time.monotonic()
+        self._phase: tuple[str, int | None, bool, float] | None = None
         self._stage = ""
 
     def phase(self, name: str, total: int | None, in_bytes: bool) -> None:
         self.log(f"{name}: started")
-        if self._wants_bars and self._bars is None:
+        self._phase = name, total, in_bytes, time.monotonic()
+        if self._bars:
+            self._bars.phase(*self._phase)
+
+    def advance(self, done: float, spilled: int) -> None:
+        due = self._wants_bars and time.monotonic() - self._began >= _SECONDS_BEFORE_BARS
+        if due and self._phase and not self._bars:
             from spillmr.display.progress import ProgressBars
 
             self._bars = ProgressBars()
-        if self._bars:
-            self._bars.phase(name, total, in_bytes)
-
-    def advance(self, done: float, spilled: int) -> None:
+            self._bars.phase(*self._phase)
         if self._bars:
             self._bars.advance(done, spilled)
 
     def stop(self) -> None:
+        self._phase = None
         if self._bars:
             self._bars.stop()
             self._bars = None
@@ -64,7 +73,10 @@ class ConsoleReporter(Reporter):
             for key, value in pairs
         ]
         self._stage, text = stage, "".join(line + "\n" for line in lines)
-        self._write(text.encode()) if self._write else print(text, end="", flush=True)
+        if self._write:
+            self._write(text.encode())
+        else:
+            print(text, end="", flush=True)
 
     def done(self, statistics: dict[str, Any] | None) -> None:
         """`statistics` is None if the result was up to date."""

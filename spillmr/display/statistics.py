@@ -4,14 +4,15 @@ import shlex
 from typing import Any, TextIO
 
 from spillmr.display.tables import table
-from spillmr.display.terminal import one_line, wants_colour
+from spillmr.display.terminal import counted, one_line, wants_colour
 from spillmr.units import format_size
 
 Statistics = dict[str, Any]
 
-_BAR_WIDTH = 30
+_BAR_WIDTH = 22
 _MOST_BARS = 40
 _PROFILED_FUNCTIONS = 10
+_PHASES = ("map", "reduce")
 _PHASE_ROWS = (
     ("seconds", "seconds"),
     ("keys in total", "keys_total"),
@@ -32,60 +33,63 @@ def _number(value: Any) -> str:
 
 
 def report(statistics: Statistics, stream: TextIO) -> str:
-    shuffle, result = statistics["shuffle"], statistics["result"]
-    memory = f"{format_size(statistics['peak_memory'])} of {format_size(statistics['memory'])}"
-    files = f"{result['records']:,} records in {result['files']} files"
+    block = "█" if "utf" in (stream.encoding or "").lower() else "#"
+    steps = [
+        (step["job"], *(f"{phase} {step[phase]['seconds']:.2f} s" for phase in _PHASES))
+        for step in statistics.get("steps", ())
+    ]
+    heaviest = [
+        (key["key"], counted(key["records_in"], "record"), f"part {key['reducer']}")
+        for key in statistics["heaviest_keys"]
+    ]
+    counters = [(name, _number(count)) for name, count in statistics["counters"].items()]
     sections = {
-        "Job": table(
-            [
-                ("runtime", f"{statistics['seconds']:.2f} s with {statistics['workers']} workers"),
-                (
-                    "result",
-                    f"{files}, {format_size(result['bytes'])}",
-                ),
-                ("peak memory", memory),
-                ("peak scratch", format_size(statistics["peak_scratch"])),
-            ]
-        ),
-        "Phases": table(
-            [("", "map", "reduce")]
-            + [
-                (label, *(_number(statistics[p][name]) for p in ("map", "reduce")))
-                for label, name in _PHASE_ROWS
-            ],
-            right=(1, 2),
-        ),
-        "Steps": table(
-            [
-                (s["job"], *(f"{p} {s[p]['seconds']:.2f} s" for p in ("map", "reduce")))
-                for s in statistics.get("steps", ())
-            ]
-        ),
-        "Shuffle": table(
-            [
-                ("records before combining", _number(shuffle["records_before_combining"])),
-                ("records after combining", _number(shuffle["records_after_combining"])),
-                ("runs", _number(shuffle["runs"])),
-                ("merge passes", shuffle["merge_passes"]),
-                ("spilled, before compression", format_size(shuffle["bytes_uncompressed"])),
-                ("spilled, after compression", format_size(shuffle["bytes_spilled"])),
-            ],
-            right=(1,),
-        ),
-        "Reducers": _bars(
-            statistics["reducers"], "█" if "utf" in (stream.encoding or "").lower() else "#"
-        ),
-        "Heaviest keys": table(
-            [
-                (k["key"], f"{k['records_in']:,} records", f"reducer {k['reducer']}")
-                for k in statistics["heaviest_keys"]
-            ],
-            right=(1,),
-        ),
-        "Counters": table([(n, _number(v)) for n, v in statistics["counters"].items()], right=(1,)),
+        "Job": _job_lines(statistics),
+        "Phases": _phase_lines(statistics),
+        "Steps": table(steps),
+        "Shuffle": _shuffle_lines(statistics["shuffle"]),
+        "Reducers": _bars(statistics["reducers"], block),
+        "Heaviest keys": table(heaviest, right=(1,)),
+        "Counters": table(counters, right=(1,)),
         "Profile": _profile_lines(statistics),
     }
     return _joined(sections, stream)
+
+
+def _job_lines(statistics: Statistics) -> list[str]:
+    result, workers = statistics["result"], counted(statistics["workers"], "worker")
+    written = counted(result["records"], "record")
+    if result["files"]:
+        written += f" in {counted(result['files'], 'file')}, {format_size(result['bytes'])}"
+    peak, allowed = format_size(statistics["peak_memory"]), format_size(statistics["memory"])
+    rows = [
+        ("runtime", f"{statistics['seconds']:.2f} s with {workers}"),
+        ("input", format_size(statistics["map"]["bytes"])),
+        ("result", written),
+        ("peak memory", f"{peak} of {allowed}"),
+        ("peak scratch", format_size(statistics["peak_scratch"])),
+    ]
+    return table(rows)
+
+
+def _phase_lines(statistics: Statistics) -> list[str]:
+    rows = [
+        (label, *(_number(statistics[phase][name]) for phase in _PHASES))
+        for label, name in _PHASE_ROWS
+    ]
+    return table([("", *_PHASES), *rows], right=(1, 2))
+
+
+def _shuffle_lines(shuffle: Statistics) -> list[str]:
+    rows = [
+        ("records before combining", _number(shuffle["records_before_combining"])),
+        ("records after combining", _number(shuffle["records_after_combining"])),
+        ("runs", _number(shuffle["runs"])),
+        ("merge passes", shuffle["merge_passes"]),
+        ("spilled, before compression", format_size(shuffle["bytes_uncompressed"])),
+        ("spilled, after compression", format_size(shuffle["bytes_spilled"])),
+    ]
+    return table(rows, right=(1,))
 
 
 def profile(statistics: Statistics, stream: TextIO) -> str:
@@ -126,9 +130,8 @@ def _profile_lines(statistics: Statistics) -> list[str]:
     rows = []
     for title, in_engine in (("the job's code", False), ("the engine", True)) if total else ():
         mine = {n: s for n, s in seconds.items() if n.startswith("engine: ") == in_engine}
-        largest = [(f"  {n.removeprefix('engine: ')}", s) for n, s in mine.items()][
-            :_PROFILED_FUNCTIONS
-        ]
+        names = list(mine)[:_PROFILED_FUNCTIONS]
+        largest = [(f"  {name.removeprefix('engine: ')}", mine[name]) for name in names]
         rows += [
             (name, f"{s:.2f} s", f"{s / total:.0%}")
             for name, s in [(title, sum(mine.values())), *largest]
@@ -139,10 +142,10 @@ def _profile_lines(statistics: Statistics) -> list[str]:
 def summary(statistics: Statistics, output: str | None) -> str:
     reused = statistics["map"]["tasks_reused"]
     text = (
-        f"Read {statistics['map']['keys_processed']:,} records and wrote "
+        f"Read {counted(statistics['map']['keys_processed'], 'record')} and wrote "
         f"{statistics['result']['records']:,} in {statistics['seconds']:.1f} s; "
         f"spilled {format_size(statistics['shuffle']['bytes_spilled'])}"
-        + (f", reused {reused:,} map tasks." if reused else ".")
+        + (f", reused {counted(reused, 'map task')}." if reused else ".")
     )
     if output is None:
         return text

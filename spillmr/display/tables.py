@@ -1,11 +1,13 @@
 """Plain aligned tables. Importing rich for these would double a command's start-up."""
 
+import re
+import shutil
 import unicodedata
 from collections.abc import Sequence
 
 from spillmr.display.terminal import one_line
 
-_WIDEST_CELL = 60
+_NUMBER_OR_NONE = re.compile(r"-?[\d.]+(e[-+]\d+)?|-?inf|nan|\\N")
 
 
 def _width(text: str) -> int:
@@ -15,16 +17,16 @@ def _width(text: str) -> int:
     return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
 
 
-def _shown(cell: object) -> str:
+def _shown(cell: object, widest: int) -> str:
     text = one_line(cell)
-    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
+    return text if len(text) <= widest else text[: widest - 3] + "..."
 
 
 def table(
-    rows: Sequence[Sequence[object]], right: Sequence[int] = (), indent: str = ""
+    rows: Sequence[Sequence[object]], right: Sequence[int] = (), widest: int = 60
 ) -> list[str]:
     """The rows as lines, with the columns at positions `right` aligned to the right."""
-    cells = [list(map(_shown, row)) for row in rows]
+    cells = [[_shown(cell, widest) for cell in row] for row in rows]
     widths: dict[int, int] = {}
     for row in cells:
         for position, cell in enumerate(row):
@@ -35,5 +37,16 @@ def table(
         padded = [
             g + c if at in right else c + g for at, (c, g) in enumerate(zip(row, gaps, strict=True))
         ]
-        lines.append(indent + "  ".join(padded).rstrip())
+        lines.append("  ".join(padded).rstrip())
     return lines
+
+
+def result_table(columns: Sequence[str], tsv: bytes) -> str:
+    """TSV rows under their columns' names, with numbers aligned to the right."""
+    rows = [line.split("\t") for line in tsv.decode(errors="backslashreplace").split("\n")[:-1]]
+    texts = {
+        at for row in rows for at, cell in enumerate(row) if not _NUMBER_OR_NONE.fullmatch(cell)
+    }
+    numbers = [position for position in range(len(columns)) if position not in texts]
+    widest = max(shutil.get_terminal_size().columns - 20, 60)
+    return "\n".join(table([columns, *rows], numbers, widest))

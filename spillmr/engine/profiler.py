@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from spillmr.engine.shipping import is_local_file
+from spillmr.job import Job
 
 ENGINE = "engine: "
 _INTERVAL = 0.002
@@ -42,9 +43,9 @@ def _blame(frame: FrameType | None) -> str:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         if module.startswith("spillmr.") and not module.startswith("spillmr.codec"):
             return ENGINE + module.removeprefix("spillmr.")
-        if is_local_file(code.co_filename):
-            return (
-                f"{code.co_qualname} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
-            )
+        # A job may also be installed in a package, or defined in a notebook.
+        if is_local_file(code.co_filename) or isinstance(frame.f_locals.get("self"), Job):
+            place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+            return f"{code.co_qualname} ({place})"
         frame = frame.f_back
     return ENGINE + "other"

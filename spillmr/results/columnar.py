@@ -37,7 +37,7 @@ class _Cells:
         self.grid: Grid | None = None
         self._stored: list[Column] | None = None
         shapes = shapes_of(self.key_type) + shapes_of(self.value_type)
-        if types.rows is not None:
+        if types.rows is not None or any(reader.tuple_type(t) is not tuple for t in types.types[0]):
             return
         if reader.format == "parquet":
             self._stored, self._value_start = reader.parquet_columns(number), reader.key_width
@@ -51,6 +51,10 @@ class _Cells:
             self.grid = Grid.of(reader.data(number), ord("\t" if width > 1 else "\n"), width or 1)
         elif reader.format == "tsv" and shapes and b"\\" not in (data := reader.data(number)):
             self.grid = Grid.of(data, ord("\t"), len(shapes))
+        if self.grid is not None:
+            reader.check_count(number, len(self.grid.line_ends))
+        elif self._stored is not None:
+            reader.check_count(number, len(self._stored[0]))
 
     @property
     def usable(self) -> bool:

@@ -3,16 +3,14 @@
 import contextlib
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-import msgspec
-
 from spillmr.codec.cells import PARSERS, unescape_tsv
 from spillmr.codec.keys import LETTER_OF_BYTE, KeyTypeError, encode_key, hash_partition
-from spillmr.results.manifest import INDEXED_KEY_BYTES, Manifest
-from spillmr.results.part import PartReader
+from spillmr.results.manifest import Manifest, indexed_key
+from spillmr.results.part import UNPARSABLE, PartReader
 
 
 class Found(NamedTuple):
@@ -39,7 +37,9 @@ def find(manifest: Manifest, readers: list[PartReader], key: Any) -> Iterator[Fo
         for block in _blocks_that_can_hold(reader, wanted):
             if not verbatim or verbatim in reader.data(block):
                 keys, values = reader.pairs(block)
-                if rows := _matching(keys, wanted, reader.part.sorted):
+                with reader.parsing():
+                    rows = _matching(keys, wanted, reader.part.sorted)
+                if rows:
                     yield Found(reader, block, rows, [(keys[row], values[row]) for row in rows])
 
 
@@ -58,8 +58,9 @@ def _as_written(key: Any) -> bytes:
 def _blocks_that_can_hold(reader: PartReader, key: bytes) -> range:
     if not reader.part.sorted:
         return range(len(reader.blocks))
-    first_keys = [block.first_key for block in reader.blocks]
-    start = key[:INDEXED_KEY_BYTES].hex()  # Hex sorts as the bytes do.
+    first_keys, start = [block.first_key for block in reader.blocks], indexed_key(key)
+    if start > reader.index.last_key:
+        return range(0)
     return range(max(bisect_left(first_keys, start) - 1, 0), bisect_right(first_keys, start))
 
 
@@ -83,7 +84,11 @@ def keys_named(manifest: Manifest, arguments: list[bytes]) -> list[Any]:
     spellings += [argument.split(b"\t") for argument in arguments if b"\t" in argument]
     if width > 1 and len(arguments) > 1:
         spellings += [arguments[at : at + width] for at in range(0, len(arguments), width)]
-    keys = (key for cells in spellings for key in _keys_spelt(manifest, cells))
+    return _distinct(key for cells in spellings for key in _keys_spelt(manifest, cells))
+
+
+def _distinct(keys: Iterable[Any]) -> list[Any]:
+    """One of each group, less what cannot be a key."""
     return list({encoded: key for key in keys if (encoded := _bytes_of(key)) is not None}.values())
 
 
@@ -102,9 +107,9 @@ def _readings(cell: bytes, shapes: list[str]) -> list[Any]:
             readings.append(None)
             continue
         for shape in shapes:
-            with contextlib.suppress(ValueError, KeyError, ArithmeticError, msgspec.DecodeError):
+            with contextlib.suppress(*UNPARSABLE):
                 readings.append(_as_tuples(PARSERS[shape](text)))
-    return readings
+    return _distinct(readings)
 
 
 def _as_tuples(value: Any) -> Any:

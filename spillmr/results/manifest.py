@@ -65,6 +65,8 @@ class Index(msgspec.Struct, omit_defaults=True):
 
     blocks: list[Block]
     footer: Span | None = None
+    last_key: str = ""
+    """Like a block's `first_key`, for the part's last row."""
 
 
 class Part(msgspec.Struct):
@@ -109,6 +111,11 @@ class _Version(msgspec.Struct):
     format_version: int
 
 
+def indexed_key(key_bytes: Any) -> str:
+    """What the index keeps of a key. Hex sorts as the bytes do."""
+    return bytes(key_bytes[:INDEXED_KEY_BYTES]).hex()
+
+
 def part_name(number: int, output_format: str) -> str:
     return f"part-{number:05d}{EXTENSIONS[output_format]}"
 
@@ -146,7 +153,7 @@ def read_manifest(directory: str) -> Manifest:
 
 
 def recorded_checksum(directory: str) -> str:
-    return _read_whole(os.path.join(directory, SUCCESS)).strip().decode("latin-1")
+    return _read_whole(os.path.join(directory, SUCCESS)).removesuffix(b"\n").decode("latin-1")
 
 
 def _read_whole(path: str) -> bytes:

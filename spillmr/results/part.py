@@ -9,11 +9,23 @@ from typing import Any
 
 import msgspec
 
-from spillmr.codec.cells import PARSERS, Shape, parse_cell, unescape_tsv
-from spillmr.errors import DamagedError
+from spillmr.codec.cells import PARSERS, Shape, is_container, parse_cell, unescape_tsv
+from spillmr.codec.keys import KeyTypeError
+from spillmr.errors import DamagedError, brief
 from spillmr.results.manifest import Block, Index, Manifest, Part, RowTypes, Span, decode
 
 Cells = list[Any]
+
+UNPARSABLE: tuple[type[Exception], ...] = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    msgspec.DecodeError,
+)
+"""What parsing raises when cells are not of their shapes."""
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -26,13 +38,24 @@ def shapes_of(row_type: Any) -> list[Shape]:
     return row_type[1:] if is_spread(row_type) else [row_type]
 
 
+class Spread(tuple[Any, ...]):
+    """A named tuple or dataclass read back. It goes over columns even if it holds containers."""
+
+    _fields = ()
+
+
 class PartReader:
-    def __init__(self, directory: str, manifest: Manifest, part: Part) -> None:
+    """With `for_tables`, pairs come back so that they make the cells they were written as."""
+
+    def __init__(
+        self, directory: str, manifest: Manifest, part: Part, for_tables: bool = False
+    ) -> None:
         self.part = part
         self.path = os.path.join(directory, part.name)
         self.format = manifest.output_format
         self.key_width = len(manifest.key_types)
         self._index_path = os.path.join(directory, part.index_name)
+        self._marks_spread = for_tables and not manifest.named_columns
         self._types: tuple[Span, RowTypes] | None = None
 
     @cached_property
@@ -45,6 +68,8 @@ class PartReader:
         if size != self.part.bytes:
             change = "is truncated" if size < self.part.bytes else "has grown"
             raise DamagedError(f"{self.path} {change}: it has {size} bytes, not {self.part.bytes}")
+        if (records := sum(block.records for block in index.blocks)) != self.part.records:
+            raise DamagedError(f"{self.path} has {records} records, not {self.part.records}")
         if index.footer:
             index.footer.read(self.path)
         return index
@@ -77,25 +102,26 @@ class PartReader:
         """Checksums catch accidents; this catches an index that was rewritten to match."""
         try:
             yield
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            ArithmeticError,
-            RecursionError,
-            msgspec.DecodeError,
-        ) as error:
-            raise DamagedError(f"{self.path} does not match its index: {error!r}") from None
+        except (*UNPARSABLE, KeyTypeError) as error:
+            raise DamagedError(f"{self.path} does not match its index: {brief(error)}") from None
+
+    def tuple_type(self, row_type: Any) -> type[tuple[Any, ...]]:
+        if self._marks_spread and is_spread(row_type) and any(map(is_container, row_type[1:])):
+            return Spread
+        return tuple
+
+    def check_count(self, number: int, rows: int) -> None:
+        if rows != (expected := self.blocks[number].records) or not rows:
+            raise DamagedError(f"{self.path}: block {number} has {rows} rows, not {expected}")
 
     def pairs(self, number: int) -> tuple[list[Any], list[Any]]:
         """A block's keys and its values."""
         types = self.types(number)
         with self.parsing():
-            count = self.blocks[number].records
-            if types.rows is None:
-                return self._uniform(self._rows(number, types), *types.types[0], count)
             rows = self._rows(number, types)
+            self.check_count(number, len(rows))
+            if types.rows is None:
+                return self._uniform(rows, *types.types[0])
             pairs = [
                 self._pair(row, *types.types[kind])
                 for row, kind in zip(rows, types.rows, strict=True)
@@ -132,11 +158,8 @@ class PartReader:
         return list(map(parse_cell, cells, repeat(shape)))
 
     def _uniform(
-        self, rows: list[Cells], key_type: Any, value_type: Any, count: int
+        self, rows: list[Cells], key_type: Any, value_type: Any
     ) -> tuple[list[Any], list[Any]]:
-        if len(rows) != count:
-            raise ValueError(f"a block has {len(rows)} rows, not {count}")
-
         def side(row_type: Any, start: int) -> list[Any]:
             columns = [
                 self._parse([row[position] for row in rows], shape)
@@ -144,7 +167,9 @@ class PartReader:
             ]
             if not is_spread(row_type):
                 return columns[0]
-            return list(zip(*columns, strict=True)) if columns else [()] * count
+            if not columns:
+                return [()] * len(rows)
+            return list(map(self.tuple_type(row_type), zip(*columns, strict=True)))
 
         return side(key_type, 0), side(value_type, self._value_start(key_type))
 
@@ -153,7 +178,7 @@ class PartReader:
 
         def side(row_type: Any, start: int) -> Any:
             if is_spread(row_type):
-                return tuple(map(parse, row[start:], row_type[1:]))
+                return self.tuple_type(row_type)(map(parse, row[start:], row_type[1:]))
             return parse(row[start], row_type)
 
         return side(key_type, 0), side(value_type, self._value_start(key_type))

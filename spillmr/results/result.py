@@ -64,14 +64,14 @@ class Result:
         lines = self.manifest.skipped.read(path).splitlines()
         return [decode(line, dict[str, Any], path) for line in lines]
 
-    def readers(self, part: int | None = None) -> list[PartReader]:
+    def readers(self, part: int | None = None, for_tables: bool = False) -> list[PartReader]:
         parts = self.manifest.parts
         if self.manifest.output_format == "null":
             raise UsageError(f"{self.path} holds no records: its output format was null")
         if part is not None and not 0 <= part < len(parts):
             raise UsageError(f"{self.path} has parts 0 to {len(parts) - 1}, not {part}")
         chosen = parts if part is None else [parts[part]]
-        return [PartReader(self._directory, self.manifest, each) for each in chosen]
+        return [PartReader(self._directory, self.manifest, each, for_tables) for each in chosen]
 
     def _must_merge(self, readers: list[PartReader]) -> bool:
         return needs_merging(self.manifest.partitioner, [reader.part for reader in readers])
@@ -108,6 +108,9 @@ class Result:
 
     def top(self, n: int = 10, by: str | None = None) -> list[tuple[Any, Any]]:
         """The `n` pairs with the largest value, or largest column `by`. Ties go by key."""
+        return self.ranked(self.readers(), n, by)
+
+    def ranked(self, readers: list[PartReader], n: int, by: str | None) -> list[tuple[Any, Any]]:
         from spillmr.results.ranking import top
 
         key_width = len(self.manifest.key_types)
@@ -115,7 +118,7 @@ class Result:
         if n < 1:
             return []
         in_key = position < key_width
-        batches = self._batches(self.readers(), merged=False)
+        batches = self._batches(readers, merged=False)
         return top(batches, n, in_key, position if in_key else position - key_width)
 
     def is_copied(self, output_format: str | None, part: int | None) -> bool:
@@ -125,7 +128,7 @@ class Result:
 
     def render(self, output_format: str | None = None, part: int | None = None) -> Iterator[Any]:
         """The bytes that `spillmr cat` prints."""
-        readers = self.readers(part)
+        readers = self.readers(part, for_tables=True)
         merged = self._must_merge(readers)
         if (output_format or self.shown_format) != self.manifest.output_format:
             return self._rendered(self._batches(readers, merged), output_format)
@@ -138,6 +141,7 @@ class Result:
     def render_pairs(
         self, pairs: Iterable[tuple[Any, Any]], output_format: str | None
     ) -> Iterator[Any]:
+        """The bytes of pairs that were read `for_tables`."""
         from spillmr.results.writer import Pairs
 
         remaining = iter(pairs)

@@ -9,6 +9,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spillmr.codec.cells import is_container
 from spillmr.errors import JobError
 from spillmr.results.table import Field, Side, Table
 
@@ -34,7 +35,7 @@ class Holds(msgspec.Struct):
 
     def observe(self, field: Field, measure: bool) -> None:
         shapes = field.distinct_shapes() - {"none"}
-        self.shapes |= {shape if isinstance(shape, str) else "json" for shape in shapes}
+        self.shapes |= {"json" if is_container(shape) else str(shape) for shape in shapes}
         if not measure:
             return
         samples = field.objects
@@ -118,6 +119,8 @@ class Survey(msgspec.Struct):
         """The columns' names: the job's `columns` if it has them."""
         key_width, width = len(self.key.columns), len(self.key.columns + self.value.columns)
         if given:
+            if len(set(given)) < len(given):
+                raise JobError(f"the job's `columns` repeats a name: {', '.join(given)}")
             if width > len(given):
                 raise JobError(
                     f"the job's `columns` names {len(given)}, but a result row has {width} cells; "
@@ -131,13 +134,14 @@ class Survey(msgspec.Struct):
             while name in names:
                 name += "_"
             names.append(name)
-        return Columns(names, key_width, named=bool(self.key.names or self.value.names))
+        return Columns(names, key_width, named=False)
 
 
 class Columns(msgspec.Struct):
     names: list[str]
     key_width: int
     named: bool
+    """Whether the job gave the names, which spreads every tuple over columns."""
 
     def arrange(self, table: Table) -> list[Field | None]:
         """The table's field for each column, or None where all its rows are narrower."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from spillmr.errors import DamagedError
 from spillmr.results.columnar import block_pairs
-from spillmr.results.manifest import SKIPPED, names_on_disk
+from spillmr.results.manifest import SKIPPED, indexed_key, names_on_disk
 from spillmr.results.part import PartReader
 from spillmr.results.result import Result
 from spillmr.results.writer import KeyOrder, first_key
@@ -32,18 +32,16 @@ def problems(result: Result) -> Iterator[str]:
 
 
 def _part_problems(reader: PartReader, directory: str) -> Iterator[str]:
-    part, order, records = reader.part, KeyOrder(reader.part.sorted), 0
+    part, order = reader.part, KeyOrder(reader.part.sorted)
     for number, block in enumerate(reader.blocks):
-        pairs = block_pairs(reader, number)
-        records += len(pairs.keys)
-        key_bytes = order.observe(pairs)
+        key_bytes = order.observe(block_pairs(reader, number))
         if part.sorted and not order.sorted:
             yield f"{reader.path} is not sorted by key, though the manifest says so"
             return
         if first_key(key_bytes, 0) != block.first_key:
             yield f"{reader.path}: block {number} does not start with the key in its index"
-    if records != part.records:
-        yield f"{reader.path} has {records} records, not {part.records}"
+    if indexed_key(order.last) != reader.index.last_key:
+        yield f"{reader.path} does not end with the key in its index"
     index_path = os.path.join(directory, part.index_name)
     if os.path.getsize(index_path) != part.index.offset + part.index.size:
         yield f"{index_path} has grown"

@@ -17,7 +17,7 @@ from spillmr.codec.columns import Values
 from spillmr.codec.key_columns import encode_keys
 from spillmr.codec.keys import KeyTypeError
 from spillmr.results.formats import LINES, RAW_FORMATS, csv_header
-from spillmr.results.manifest import INDEXED_KEY_BYTES, Block, Index, RowTypes, Span
+from spillmr.results.manifest import Block, Index, RowTypes, Span, indexed_key
 from spillmr.results.survey import Columns, Survey
 from spillmr.results.table import Table
 from spillmr.units import KIB
@@ -41,7 +41,7 @@ class KeyOrder:
         self.sorted = sorted
         self.placed = sorted and belongs is not None
         self._belongs = belongs
-        self._last = b""
+        self.last = b""
 
     def observe(self, pairs: Pairs) -> Column | None:
         """The batch's key bytes, for as long as the part is sorted."""
@@ -56,10 +56,10 @@ class KeyOrder:
                 self.sorted = False
             if self.sorted and self.placed and self._belongs:
                 self.placed = self._belongs(encoded)
-        if encoded is None or not self.sorted or encoded[0].as_py() < self._last:
+        if encoded is None or not self.sorted or encoded[0].as_py() < self.last:
             self.sorted = self.placed = False
             return None
-        self._last = encoded[-1].as_py()
+        self.last = encoded[-1].as_py()
         return encoded
 
 
@@ -94,11 +94,7 @@ class _IndexWriter:
 
 
 def first_key(key_bytes: Column | None, row: int) -> str:
-    return (
-        ""
-        if key_bytes is None
-        else key_bytes[row].as_buffer()[:INDEXED_KEY_BYTES].to_pybytes().hex()
-    )
+    return "" if key_bytes is None else indexed_key(key_bytes[row].as_buffer())
 
 
 @dataclass
@@ -118,7 +114,9 @@ class PartWriter:
             lines = _IndexWriter(index_file)
             write = self._parquet if self.output_format == "parquet" else self._lines
             index = write(path, batches, lines)
-            if not self.order.sorted:
+            if self.order.sorted:
+                index.last_key = indexed_key(self.order.last)
+            else:
                 for block in index.blocks:
                     block.first_key = ""
             span = lines.line(index)
