@@ -1,6 +1,8 @@
 """The `sort` built-in."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -18,7 +20,8 @@ from spillmr.engine.reduce_forms import GroupBatch
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.chunks import look_at_start
 from spillmr.inputs.csv_records import COLUMN_HINT
-from spillmr.inputs.reading import InputFile, format_by_extension
+from spillmr.inputs.reading import InputFile, format_by_extension, read_all_as
+from spillmr.inputs.result_records import manifest_of
 from spillmr.job import Input, Job
 from spillmr.names import find_column, fold_name, no_such_column
 
@@ -47,28 +50,25 @@ class Sort(Job):
         if options.reducers == 0 or not files:
             raise UsageError("sort reads files, and needs at least one reducer")
         self._keys = [SortKey.parse(key, self.reverse) for key in listed(self.key)]
-        self._format = self._format_of(files, options)
-        self._delimiter, self._decimal_comma = options.delimiter, options.decimal_comma
-        self._header_line = b""
-        named = not all(key.column.isdecimal() for key in self._keys)
-        has_header = self._format != "jsonl" and (self.header or named)
+        extensions = {options.input_format or format_by_extension(file.path) for file in files}
+        self._format = self._common_format(extensions)
+        self._delimiter = options.delimiter or ("\t" if extensions == {"tsv"} else None)
+        self._decimal_comma, self._header_line = options.decimal_comma, b""
+        read_all_as(files, format=self._format, keep_record=True, decode_bytes=bool(self._keys))
         if self._format == "jsonl":
-            changes: dict[str, Any] = {"columns": tuple(key.column for key in self._keys)}
-        elif self._format == "csv":
-            changes = {"header": has_header}
-        else:
-            changes = {"skip_lines": options.skip_lines + has_header}
-        _read_as(files, format=self._format, keep_record=True, **changes)
-        if self._format != "jsonl" and (self._keys or has_header):
-            self._find_columns(files, has_header)
+            fields = tuple(key.column for key in self._keys)
+            self.inputs = {"": replace(self.inputs[""], columns=fields)}  # So that they must exist.
+            read_all_as(files, columns=fields)
+        elif self._keys or self.header:
+            self._find_columns(files, options.skip_lines)
         self._is_own_key = not self._keys and not self.reverse
         if self.unique:
             self.combiner = First()
         elif self._is_own_key and not self._header_line and self._format == "bytes":
             self.reduce_stream = None  # type: ignore[assignment,method-assign]
 
-    def _format_of(self, files: list[InputFile], options: Options) -> str:
-        found = {options.input_format or format_by_extension(file.path) for file in files}
+    def _common_format(self, found: set[str | None]) -> str:
+        """Files are parsed only as far as the keys and the header need."""
         if found & {"parquet", "files"}:
             raise UsageError("sort reads lines, CSV and JSON Lines")
         wanted = {"csv", "jsonl"} if self._keys else {"csv"} if self.header else set()
@@ -77,43 +77,49 @@ class Sort(Job):
             raise UsageError("sort needs files of one format; name it with --input-format")
         return formats.pop() or "bytes"
 
-    def _find_columns(self, files: list[InputFile], has_header: bool) -> None:
-        if has_header and files[0].kind == "part":
-            raise UsageError("a result directory has no header; give --key a column's number")
-        names: list[str] = []
+    def _find_columns(self, files: list[InputFile], skip_lines: int) -> None:
+        named = self.header or not all(key.column.isdecimal() for key in self._keys)
+        parts = [file for file in files if file.kind == "part"]
+        if named and parts:
+            if self.header or len(parts) < len(files) or self._delimiter != "\t":
+                raise UsageError("a result directory has no header; give --key a column's number")
+            found = [(file, manifest_of(file).columns) for file in files]
+        else:
+            if self._format == "csv":
+                read_all_as(files, header=named)
+            else:
+                read_all_as(files, skip_lines=skip_lines + named)
+            found = list(islice(self._first_rows(files, named), None if named else 1))
+        first, names = found[0] if found else (files[0], [])
+        for file, others in found:
+            if list(map(fold_name, others)) != list(map(fold_name, names)):
+                raise InputError(
+                    f"{file.name} and {first.name} have different headers; sort writes only one"
+                )
+        self._positions = [self._position(key, names, named, first.name) for key in self._keys]
+        if self._format == "csv" and names:
+            read_all_as(files, columns=tuple(names[position] for position in self._positions))
+
+    def _first_rows(
+        self, files: list[InputFile], is_header: bool
+    ) -> Iterator[tuple[InputFile, list[str]]]:
+        """The cells of each file's first row. The first of all gives the header and delimiter."""
+        is_first = True
         for file in files:
             prologue, sample = look_at_start(file, 1 << 16)
-            first_line = prologue.last_line if has_header else sample.partition(b"\n")[0]
-            if not (prologue.last_line or sample):
+            line = prologue.last_line if is_header else sample.partition(b"\n")[0]
+            if not (line or sample):
                 continue
-            if (
-                self._format == "bytes"
-                and not names
-                and not self._delimiter
-                and b"\t" in first_line
-            ):
+            if is_first and is_header:
+                self._header_line = line.removesuffix(b"\n")
+            if is_first and not self._delimiter and b"\t" in line:
                 self._delimiter = "\t"
-            found = prologue.names or self._names_in(first_line)
-            if not names:
-                names, where = found, file.path
-                self._header_line = first_line.removesuffix(b"\n") if has_header else b""
-            elif has_header and list(map(fold_name, found)) != list(map(fold_name, names)):
-                raise InputError(
-                    f"{file.path} and {where} have different headers; sort writes only one"
-                )
-            if not has_header:
-                break
-        self._positions = [
-            self._position(key, names, has_header, files[0].path) for key in self._keys
-        ]
-        if self._format == "csv" and names:
-            _read_as(files, columns=tuple(names[position] for position in self._positions))
+            is_first = False
+            text = line.decode("utf-8-sig", "replace").rstrip("\r\n")
+            yield file, prologue.names or text.split(self._delimiter) or [""]
 
-    def _names_in(self, line: bytes) -> list[str]:
-        return line.decode("utf-8-sig", "replace").rstrip("\r\n").split(self._delimiter) or [""]
-
-    def _position(self, key: SortKey, names: list[str], has_header: bool, path: str) -> int:
-        position = find_column(key.column, names, path) if has_header else None
+    def _position(self, key: SortKey, names: list[str], named: bool, path: str) -> int:
+        position = find_column(key.column, names, path) if named else None
         if position is None and key.column.isdecimal():
             position = int(key.column) - 1
         if not names:
@@ -161,9 +167,3 @@ class Sort(Job):
                 ended = buffers.bytes_of(buffers.append(lines, b"\n")).tobytes()
                 lines = buffers.drop_last_byte(split_lines(ended))
             yield lines, ()
-
-
-def _read_as(files: list[InputFile], **changes: Any) -> None:
-    files[0].read_as(**changes)
-    for file in files:
-        file.reading = files[0].reading

@@ -1,5 +1,6 @@
 """A batch of input records, as a mapper or a batch mapper wants them."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -54,8 +55,14 @@ def pair_batch(
 
 
 def scalar_column(values: list[Any]) -> Column:
-    """The values if they are scalars of one type; else the text that a TSV cell would hold."""
+    """The values if they are scalars of one type; else the text that a TSV cell would hold.
+
+    Integers among floats become floats if that is exact, since JSON writers spell 2.0 as 2.
+    """
     column = typed_column(values)
+    if column is None and set(map(type, values)) <= {int, float, type(None)}:
+        with contextlib.suppress(pa.ArrowInvalid):
+            column = pa.array(values, pa.float64())
     return text_column(values) if column is None or is_tuples(column) else column
 
 

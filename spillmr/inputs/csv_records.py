@@ -32,7 +32,7 @@ def csv_batch(text: Text, wanted: Wanted) -> Batch:
     reading, names = file.reading, prologue.names
     positions = list(range(len(names)))
     if reading.columns is not None:
-        positions = [match_column(name, names, file.path, COLUMN_HINT) for name in reading.columns]
+        positions = [match_column(name, names, file.name, COLUMN_HINT) for name in reading.columns]
         names = list(reading.columns)
     place = text.place_of_line
     if grid := _as_grid(text):
@@ -130,7 +130,7 @@ def _whole_rows(records: Column, starts: Numbers, text: Text, reject: Reject) ->
         found = len(cells) if cells is not None else record.count(delimiter) + 1
         if found != width:
             whole[row] = False
-            cause = f"a row has {found} cells, but the first row has {width}"
+            cause = f"a row has {found} cell{'s' * (found != 1)}, but the first row has {width}"
             if found > width:
                 cause += f"; {SKIP_HINT}, and if cells are separated otherwise, --delimiter"
             reject(text.place_of_byte(starts[row]), cause)

@@ -11,9 +11,9 @@ import pyarrow as pa
 from spillmr.codec.buffers import Column
 from spillmr.codec.columns import typed_column
 from spillmr.inputs.batch import Batch, Wanted, record_batch, scalar_column, text_column
-from spillmr.inputs.line_records import with_plain_endings
+from spillmr.inputs.places import Place
 from spillmr.inputs.splits import Text
-from spillmr.names import fold_name
+from spillmr.names import fold_name, match_column
 
 _MOST_FIELDS_NOTED = 1000
 
@@ -36,7 +36,7 @@ _DECODERS = {
 def json_batch(text: Text, wanted: Wanted) -> Batch:
     file = text.first.file
     reading = file.reading
-    lines = with_plain_endings(text.data).removesuffix(b"\n").split(b"\n")
+    lines = text.data.splitlines(keepends=reading.keep_record)
     try:
         records, place = list(map(_DECODERS[reading.as_text], lines)), text.place_of_line
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -44,7 +44,7 @@ def json_batch(text: Text, wanted: Wanted) -> Batch:
         records, numbers = list(numbered.values()), list(numbered)
         lines = [lines[number] for number in numbers]
 
-        def place(line: int) -> Any:
+        def place(line: int) -> Place:
             return text.place_of_line(numbers[line])
 
     if not wanted.columnar:
@@ -56,11 +56,15 @@ def json_batch(text: Text, wanted: Wanted) -> Batch:
     columns = []
     for name in names:
         spellings = [name] if reading.columns is None else _spellings(name, found)
-        seen.update(spellings if reading.columns else ())
-        values = _values(records, spellings)
+        seen.update(set(spellings).intersection(found) if reading.columns else ())
+        if len(spellings) == 1:
+            values = list(map(dict.get, records, repeat(spellings[0])))
+        else:
+            values = [_value(record, name, spellings, file.name) for record in records]
         columns.append(_as_text(values) if reading.as_text else scalar_column(values))
     if reading.keep_record:
-        columns, names = [*columns, pa.array(lines, pa.binary())], [*names, ""]
+        verbatim = pa.array(list(map(bytes.removesuffix, lines, repeat(b"\n"))), pa.binary())
+        columns, names = [*columns, verbatim], [*names, ""]
     return Batch(file.path, len(records), record_batch(columns, names, len(records)), place)
 
 
@@ -69,14 +73,15 @@ def field_names(records: Iterable[dict[str, Any]]) -> list[str]:
 
 
 def _spellings(name: str, found: list[str]) -> list[str]:
-    """The fields that `name` means, the exact one first. Records may spell it differently."""
-    return sorted((f for f in found if fold_name(f) == fold_name(name)), key=lambda f: f != name)
+    """The fields that `name` may mean, since records may spell it differently."""
+    return [field for field in found if fold_name(field) == fold_name(name)] or [name]
 
 
-def _values(records: list[dict[str, Any]], spellings: list[str]) -> list[Any]:
-    if len(spellings) == 1:
-        return list(map(dict.get, records, repeat(spellings[0])))
-    return [next((record[s] for s in spellings if s in record), None) for record in records]
+def _value(record: dict[str, Any], name: str, spellings: list[str], where: str) -> Any:
+    if name in record:
+        return record[name]
+    present = [spelling for spelling in spellings if spelling in record]
+    return record[present[match_column(name, present, where)]] if present else None
 
 
 def _as_text(values: list[Any]) -> Column:

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 import msgspec
 
@@ -14,6 +15,8 @@ from spillmr.inputs.reading import TABLE_FORMATS, InputFile, Reading, format_by_
 from spillmr.results.manifest import is_result, read_manifest
 
 _DIGITS = re.compile(r"[0-9]+")
+_READ_AS_PIPES = ("/dev/std", "/dev/fd/", "/proc/")
+"""What these name differs between processes, or has no true size."""
 
 
 def natural_order(name: str) -> str:
@@ -24,6 +27,15 @@ def natural_order(name: str) -> str:
 def _by_length(match: re.Match[str]) -> str:
     digits = match[0].lstrip("0")
     return f"{len(digits):03d}{digits}"
+
+
+def _is_unasked(path: str, pattern: str) -> bool:
+    """Whether a wildcard matched a leading underscore, as in `_SUCCESS` or `_temporary/`."""
+    asked = [part for part in pattern.split(os.sep) if part.startswith("_")]
+    return any(
+        name.startswith("_") and not any(fnmatchcase(name, part) for part in asked)
+        for name in path.split(os.sep)
+    )
 
 
 class Lister:
@@ -57,13 +69,11 @@ class Lister:
                 )
                 raise InputError(f"{argument} has no files to read{hint}")
             return found
-        # `out/*` should not pick up `_SUCCESS`, and `**` already names what is in each folder.
-        wants_underscores = os.path.basename(argument).startswith("_")
         found = [
             file
             for path in sorted(glob.glob(argument, recursive=True), key=natural_order)
-            if (wants_underscores or not os.path.basename(path).startswith("_"))
-            and not ("**" in argument and os.path.isdir(path))
+            if not _is_unasked(path, argument)
+            and not ("**" in argument and os.path.isdir(path))  # Its files are matched too.
             and not self._is_own(path)
             for file in self._named(path, reading)
         ]
@@ -87,7 +97,7 @@ class Lister:
             yield from self._parts(path, reading)
         elif stat.S_ISDIR(status.st_mode):
             yield from self._directory(path, reading, {(status.st_dev, status.st_ino)})
-        elif stat.S_ISREG(status.st_mode) and not path.startswith(("/dev/std", "/dev/fd", "/proc")):
+        elif stat.S_ISREG(status.st_mode) and not path.startswith(_READ_AS_PIPES):
             yield self._file(path, status, reading)
         else:
             yield self._pipe(path, reading)

@@ -21,8 +21,7 @@ class Place(msgspec.Struct):
     unit: str = "line"
 
     def __str__(self) -> str:
-        name = "standard input" if self.file.path == "-" else self.file.path
-        return f"{name}, {self.unit} {numbers_in_file([self])[0]}"
+        return f"{self.file.name}, {self.unit} {numbers_in_file([self])[0]}"
 
 
 Reject: TypeAlias = Callable[[Place, str], None]

@@ -50,7 +50,7 @@ def read_prologue(stream: Stream, file: InputFile) -> Prologue:
     """Consume the prologue from the start of a stream."""
     reading, prologue = file.reading, Prologue()
     is_table = reading.format in ("csv", "tsv")
-    keeps_mark = reading.format == "bytes" or (
+    keeps_mark = reading.is_raw or (
         reading.format in ("lines", "text", "files")
         and codecs.lookup(reading.encoding).name == "utf-8"
     )
@@ -82,14 +82,14 @@ def _read_header(stream: Stream, file: InputFile, prologue: Prologue) -> None:
             break
         _consume(stream, line, lines, prologue)
     usual = ord("\t" if reading.format == "tsv" else ",")
-    prologue.delimiter = given[0] if given else _delimiter_in(line, usual)
+    where = f"{file.name}, line {prologue.lines + 1}"
+    prologue.delimiter = given[0] if given else _delimiter_in(line, usual, reading.header, where)
     prologue.guessed_delimiter = not reading.delimiter and prologue.delimiter != usual
     if not line:
         prologue.last_line = b""
         return
     grammar = Csv(prologue.delimiter)
     record = peek_record(stream, grammar)
-    where = f"{file.path}, line {prologue.lines + 1}"
     if b'"' in record and grammar.unclosed_quote(record) is not None:
         raise InputError(f"{where}: a quote opens and never closes")
     if not reading.header:
@@ -111,10 +111,22 @@ def undecodable(error: UnicodeDecodeError) -> str:
     )
 
 
-def _delimiter_in(line: bytes, usual: int) -> int:
+def _delimiter_in(line: bytes, usual: int, is_header: bool, where: str) -> int:
     """The usual delimiter, unless the line has none of it and exactly one other candidate."""
     unquoted = re.sub(rb'"[^"]*"', b"", line)
     present = [delimiter for delimiter in _DELIMITERS if delimiter in unquoted]
+    if not is_header:  # Cells hold punctuation more often than names do.
+        if usual == ord("\t"):
+            return usual
+        if (
+            len(present) > 1
+            and present[0] == usual
+            and not re.search(rb"(?<!\d),|,(?!\d)", unquoted)
+        ):
+            raise InputError(
+                f"{where}: cells could be separated by ',' or by {chr(present[1])!r}; "
+                "say which with --delimiter"
+            )
     return present[0] if len(present) == 1 else usual
 
 

@@ -36,16 +36,20 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     skip_lines: int = 0
     whole_lines: bool = False
     """Never cut the `text` format inside a line, as when a bad line is to be skipped."""
+    decode_bytes: bool = False
+    """Let the `bytes` format drop a byte-order mark and convert from `encoding`."""
     columns: tuple[str, ...] | None = None
     as_text: bool = False
     keep_record: bool = False
     share_batches: bool = False
 
     @property
+    def is_raw(self) -> bool:
+        return self.format == "parquet" or (self.format == "bytes" and not self.decode_bytes)
+
+    @property
     def transcodes(self) -> bool:
-        if self.format in ("bytes", "parquet"):
-            return False
-        return codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig")
+        return not self.is_raw and codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig")
 
 
 class InputFile(msgspec.Struct, gc=False):
@@ -58,6 +62,11 @@ class InputFile(msgspec.Struct, gc=False):
     inode: int = 0
     stamp: int = 0
     """A hash of its times of modification and change."""
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return "standard input" if self.path == "-" else self.path
 
     @property
     def location(self) -> str:
@@ -75,8 +84,13 @@ class InputFile(msgspec.Struct, gc=False):
         whole = self.kind == "pipe" or self.reading.format == "files"
         return not (whole or self.compression or self.reading.transcodes)
 
-    def read_as(self, **changes: object) -> None:
-        self.reading = msgspec.structs.replace(self.reading, **changes)
+
+def read_all_as(files: list[InputFile], **changes: object) -> None:
+    """Change the reading that these files share."""
+    if files:
+        reading = msgspec.structs.replace(files[0].reading, **changes)
+        for file in files:
+            file.reading = reading
 
 
 def format_by_extension(path: str) -> str | None:

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from spillmr.codec.buffers import Column
 from spillmr.codec.columns import Values
-from spillmr.errors import InputError
+from spillmr.errors import InputError, UsageError
 from spillmr.inputs.batch import Batch, Wanted, pair_batch, record_batch
 from spillmr.inputs.boundaries import RawLines
+from spillmr.inputs.json_records import json_batch
 from spillmr.inputs.line_records import line_batch
 from spillmr.inputs.places import counting_from
 from spillmr.inputs.prologue import Prologue
@@ -34,7 +35,8 @@ def result_batches(split: Split, wanted: Wanted) -> Iterator[Batch]:
     part = next((part for part in manifest.parts if part.name == name), None)
     if part is None or os.stat(file.location).st_ino != file.inode:
         raise InputError(f"{file.path} was replaced while the job was running")
-    reader, before = PartReader(directory, manifest, part), 0
+    for_tables = wanted.columnar and file.reading.format in TABLE_FORMATS
+    reader, before = PartReader(directory, manifest, part, for_tables=for_tables), 0
     for number, block in enumerate(reader.blocks):
         if split.start <= block.data.offset < split.end:
             for batch in _block_batches(file, manifest, (reader, number), before, wanted):
@@ -48,16 +50,20 @@ def _block_batches(
 ) -> Iterator[Batch]:
     reader, number = block
     place = counting_from(file, before, "row")
-    if not wanted.columnar:
-        yield pair_batch(file.path, *block_pairs(reader, number)[:2], place, columnar=False)
-    elif file.reading.format in TABLE_FORMATS:
+    form = file.reading.format
+    if wanted.columnar and (form in ("bytes", "text") or file.reading.keep_record):
+        if reader.format == "parquet":
+            raise InputError(f"{file.path} is Parquet, but this job reads lines")
+        if form in TABLE_FORMATS and not form == reader.format == "jsonl":
+            raise UsageError(f"{file.path} is part of a result directory, and not {form}")
+        text = Text(reader.data(number), place(0), RawLines(), Prologue())
+        for valid in valid_texts(text, wanted.reject):
+            yield json_batch(valid, wanted) if form == "jsonl" else line_batch([valid], True)
+    elif wanted.columnar and form in TABLE_FORMATS:
         columns = _columns(file, manifest, *block_pairs(reader, number)[:2])
         yield Batch(file.path, len(columns), columns, place)
-    elif reader.format == "parquet":
-        raise InputError(f"{file.path} is Parquet, but this job reads lines")
     else:
-        text = Text(reader.data(number), place(0), RawLines(), Prologue())
-        yield from (line_batch([valid], True) for valid in valid_texts(text, wanted.reject))
+        yield pair_batch(file.path, *block_pairs(reader, number)[:2], place, wanted.columnar)
 
 
 def _columns(file: InputFile, manifest: Manifest, keys: Values, values: Values) -> Any:

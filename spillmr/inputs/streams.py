@@ -76,8 +76,8 @@ class Stream:
             return
         if file.compression and file.kind == "file" and not file.size:
             raise InputError(f"{file.path} is empty, so it is not a whole {file.compression} file")
-        if file.compression == "xz":
-            self._read = _reader(_xz_pieces(self._read))
+        if file.compression in ("xz", "bz2"):
+            self._read = _reader(_member_pieces(self._read, file.compression))
         elif file.compression:
             # Arrow reads every member, and reports every damage that other libraries let pass.
             self._read = pa.CompressedInputStream(self.raw, file.compression).read
@@ -129,15 +129,22 @@ def _reader(pieces: Iterator[bytes]) -> Read:
     return read
 
 
-def _xz_pieces(read: Read) -> Iterator[bytes]:
-    """Every xz stream in turn. `lzma.open` would drop a damaged later one in silence."""
+def _member_pieces(read: Read, compression: str) -> Iterator[bytes]:
+    """Every xz or bzip2 stream in turn.
+
+    `lzma.open` and `bz2.open` drop a damaged later stream in silence. Arrow has no xz, and fails
+    on an empty bzip2 stream between others.
+    """
+    import bz2
     import lzma
 
     pending = b""
     while pending or (pending := read(_STEP)):
         if not (pending := pending.lstrip(b"\0")):  # Padding between streams.
             continue
-        decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+        decoder = (
+            lzma.LZMADecompressor(lzma.FORMAT_XZ) if compression == "xz" else bz2.BZ2Decompressor()
+        )
         while not decoder.eof:
             if decoder.needs_input and not pending and not (pending := read(_STEP)):
                 raise EOFError("it ends in the middle of a stream")
@@ -162,7 +169,7 @@ def _utf8_pieces(read: Read, file: InputFile) -> Iterator[bytes]:
                 line += error.object[: error.start].decode(encoding, "replace").count("\n")
             cause = getattr(error, "reason", error)
             raise InputError(
-                f"{file.path}, line {line}: not valid {encoding} ({cause}); "
+                f"{file.name}, line {line}: not valid {encoding} ({cause}); "
                 "name the file's encoding with --encoding"
             ) from None
         line += text.count("\n")

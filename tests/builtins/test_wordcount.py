@@ -1,0 +1,30 @@
+import pytest
+
+from spillmr.builtins import WordCount
+from spillmr.errors import UsageError
+from tests.running import rows_of, run, write
+
+
+def test_spellings_of_one_word_are_counted_together():
+    write("t", "\ufeffCafé cafe\u0301, don\u2019t 'DON'T 42nd")
+    assert rows_of(WordCount, "t") == [("café", 2), ("don't", 2), ("nd", 1)]
+
+
+def test_a_pattern_sees_whole_lines_however_long(tiny_buffers):
+    write("t", "Id=1 " * 500 + "end\n\nId=2 end")
+    found = rows_of(WordCount(pattern=r"^Id=\d|\w+$", keep_case=True), "t", split_size="1K")
+    assert found == [("Id=1", 1), ("Id=2", 1), ("end", 2)]
+
+
+def test_a_pattern_crosses_lines_only_in_the_files_format():
+    job, path = WordCount(pattern=r"a\sb"), write("t", "a\nb\n")
+    assert rows_of(job, path) == []
+    assert rows_of(job, path, input_format="files") == [("a\nb", 1)]
+
+
+@pytest.mark.parametrize(
+    ("job", "options"), [(WordCount(pattern="("), {}), (WordCount(), {"input_format": "csv"})]
+)
+def test_a_bad_pattern_or_a_table_format_is_wrong_usage(job, options):
+    with pytest.raises(UsageError):
+        run(job, write("t", "a"), **options)

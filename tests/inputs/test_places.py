@@ -1,0 +1,77 @@
+"""Line numbers in errors and in the list of skipped records, deep into a file."""
+
+import gzip
+import json
+
+import pytest
+
+import spillmr
+from spillmr.builtins import Aggregate, Sort, WordCount
+from spillmr.errors import InputError, JobError, SpillmrError
+from tests.running import run, write, write_table
+
+BAD_LINES = [7, 333, 334, 700]
+
+
+class Total(spillmr.Job):
+    reducer = spillmr.Sum()
+
+    def mapper(self, path, record):
+        yield "k", int(record if isinstance(record, str) else record["n"])
+
+
+def save(name, header, good, bad, bad_lines):
+    """A file of 700 lines."""
+    lines = [bad if number in bad_lines else good for number in range(1, 701)]
+    lines[: len(header)] = header
+    data = b"\r\n".join(lines)
+    return write(name, gzip.compress(data) if name.endswith(".gz") else data)
+
+
+SUM = Aggregate(by="k", sum="n")
+TWO_LINE_ROW = [b"k,n", b'"k', b'",0']
+CASES = {
+    "mapper on lines": (Total, "lines", [], b"00001", b"x"),
+    "undecodable line": (Total, "lines", [], b"00001", b"\xe9"),
+    "mapper on csv": (Total, "csv", TWO_LINE_ROW, b"k,001", b"k,x"),
+    "mapper on jsonl": (Total, "jsonl", [b""], b'{"n": 1}', b'{"n": "x"}'),
+    "not a number": (SUM, "csv", TWO_LINE_ROW, b"k,001", b"k,n/a"),
+    "ragged row": (SUM, "csv", TWO_LINE_ROW, b"k,001", b"k,1,2"),
+    "undecodable cell": (SUM, "csv", TWO_LINE_ROW, b'"k",1', b"\xe9,1"),
+    "broken json": (SUM, "jsonl", [b""], b'{"k": "k", "n": 1}', b'{"k'),
+    "json text": (SUM, "jsonl", [b""], b'{"k": "k", "n": 1}', b'{"k": "k", "n": true}'),
+    "undecodable words": (WordCount, "lines", [], b"1 k 2", b"k \xe9 k"),
+}
+
+
+@pytest.mark.parametrize("name", ["t", "t.gz"])
+@pytest.mark.parametrize("case", CASES)
+def test_the_error_names_the_line(case, name):
+    job, form, *lines = CASES[case]
+    with pytest.raises(SpillmrError, match=rf"{name}, line 555\b"):
+        run(job, save(name, *lines, [555]), input_format=form, split_size="1K")
+
+
+@pytest.mark.parametrize("name", ["t", "t.gz"])
+@pytest.mark.parametrize("case", CASES)
+def test_skipped_records_are_listed_by_line_and_add_nothing(case, name):
+    job, form, header, *lines = CASES[case]
+    save(name, header, *lines, BAD_LINES)
+    result = run(job, name, input_format=form, split_size="1K", max_errors=4)
+    listing = (result.path / "_skipped.jsonl").read_text().splitlines()
+    assert [(each["file"], each["line"]) for each in map(json.loads, listing)] == [
+        (name, line) for line in BAD_LINES
+    ]
+    assert dict(result)["k"] in (696 - len(header), (696 - len(header),))
+
+
+def test_a_bad_sort_key_names_its_own_file_among_small_ones():
+    paths = write("a", "1\n2"), write("b", "3\nx\n"), write("c", "4\n")
+    with pytest.raises(InputError, match="b, line 2: 'x' in column 1 is not a number"):
+        run(Sort(key="1:num"), paths)
+
+
+def test_a_parquet_record_is_named_by_its_row():
+    write_table("t.parquet", "n", [("x" if row == 333 else "1",) for row in range(1, 500)])
+    with pytest.raises(JobError, match=r"t\.parquet, row 333"):
+        run(Total, "t.parquet", input_format="parquet", split_size="1K")
