@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from spillmr import builtins as builtins
+    from spillmr import testing as testing
     from spillmr.aggregates import By, Count, First, Last, Max, Mean, Min, Sum, Top
     from spillmr.api.run import run
     from spillmr.engine.reduce_forms import GroupBatch

@@ -77,7 +77,8 @@ def user_failure(error: BaseException, where: str) -> BaseException:
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
         error = error.__cause__
     report = traceback.TracebackException.from_exception(error)
-    if own_frames := [frame for frame in report.stack if not is_engine_file(frame.filename)]:
+    own_frames = [frame for frame in report.stack if not is_engine_file(frame.filename)]
+    if own_frames or isinstance(error, SyntaxError):  # That names its own file and line.
         report.stack = traceback.StackSummary.from_list(own_frames)
     return JobError(f"{where}\n{''.join(report.format()).rstrip()}")
 

@@ -3,17 +3,21 @@
 import copy
 import datetime
 import inspect
+import pathlib
+import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 from spillmr.aggregates import By
 from spillmr.errors import UsageError
 
 _OPTION_TYPES = (int, float, str, bool, datetime.date, Path)
+_CALLED_BY_THE_ENGINE = ("setup", "teardown", "prepare", "deliver")
+_USUAL_NAMES = {"Path": Path, "pathlib": pathlib, "date": datetime.date, "datetime": datetime}
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,52 @@ class Parameter:
     name: str
     type: type
     is_list: bool
-    required: bool
     help: str
+    required: bool = False
+    """It has no default, and has not been given."""
+
+
+def _declared_fields(job_class: type) -> dict[str, Parameter | None]:
+    """Public annotated attributes of a job's own classes, base classes first."""
+    fields: dict[str, Parameter | None] = {}
+    for owner in reversed(job_class.__mro__):
+        if owner is Job:
+            continue
+        if "_fields" in vars(owner):
+            fields |= vars(owner)["_fields"]
+            continue
+        for name, hint in inspect.get_annotations(owner).items():
+            if name in _CALLED_BY_THE_ENGINE:
+                raise UsageError(f"{owner.__name__}.{name} is a method of Job; rename the field")
+            if not name.startswith("_"):
+                fields[name] = _parameter(name, _resolved(hint, owner))
+    return fields
+
+
+def _resolved(hint: Any, owner: type) -> Any:
+    """A postponed annotation's type, or None: it may name what only a type checker imports."""
+    if not isinstance(hint, str):
+        return hint
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    try:
+        return eval(hint, vars(typing) | _USUAL_NAMES | module)
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return None
+
+
+def _parameter(name: str, hint: Any) -> Parameter | None:
+    notes = []
+    if typing.get_origin(hint) is typing.Annotated:
+        hint, *notes = typing.get_args(hint)
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        choices = [choice for choice in typing.get_args(hint) if choice is not type(None)]
+        hint = choices[0] if len(choices) == 1 else None
+    is_list = hint is list or typing.get_origin(hint) in (list, Sequence)
+    if is_list:
+        hint = next(iter(typing.get_args(hint)), str)
+    if hint not in _OPTION_TYPES:
+        return None
+    return Parameter(name, hint, is_list, " ".join(n for n in notes if isinstance(n, str)))
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -93,14 +141,17 @@ class Job:
     _counters: dict[str, int]
     _given: Sequence[str] = ()
     """Fields in the order that they were given, with a list's name once for each item."""
+    _fields: ClassVar[dict[str, Parameter | None]] = {}
+    """None for a field whose type cannot be typed on a command line."""
 
-    def __init__(self, **values: Any) -> None:
-        known = _annotations(type(self))
-        if unknown := [name for name in values if name not in known]:
-            raise UsageError(
-                f"{type(self).__name__} has no field {unknown[0]!r}; "
-                f"its fields are: {', '.join(known) or 'none'}"
-            )
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        # Now, because a shipped class leaves behind the module that its annotations refer to.
+        cls._fields = _declared_fields(cls)
+
+    def __init__(self, /, **values: Any) -> None:
+        if unknown := [name for name in values if name not in self._fields]:
+            raise _no_such_field(type(self).__name__, unknown[0], self._fields)
         vars(self).update(values)
         self._given = list(values)
 
@@ -132,12 +183,12 @@ class Pipeline(Job):
     """Jobs run in turn: each maps the pairs that the one before it yields."""
 
     def __init__(self, *jobs: Job | type[Job]) -> None:
-        self._jobs = [step for job in jobs for step in as_job(job).steps()]
+        self._jobs = [as_job(job) for job in jobs]
         if not self._jobs:
             raise UsageError("a Pipeline needs at least one job")
 
     def steps(self) -> list[Job]:
-        return self._jobs
+        return [step for job in self._jobs for step in steps_of(job)]
 
     def __copy__(self) -> "Pipeline":
         twin = object.__new__(type(self))
@@ -147,10 +198,32 @@ class Pipeline(Job):
 
 def as_job(job: object) -> Job:
     if isinstance(job, type) and issubclass(job, Job):
+        try:
+            inspect.signature(job).bind()
+        except TypeError as error:
+            raise UsageError(
+                f"{job.__name__}() is {error}; use an instance, or typed fields and no __init__"
+            ) from None
         return job()
+    if isinstance(job, type):
+        raise UsageError(f"{job.__name__} is not a subclass of spillmr.Job")
     if not isinstance(job, Job):
         raise UsageError(f"expected a spillmr.Job, not {type(job).__name__}")
     return job
+
+
+def steps_of(job: Job) -> list[Job]:
+    """`job.steps()`, unless the job has a field of that name."""
+    steps = job.steps() if "steps" not in job._fields else [job]
+    if not (isinstance(steps, list) and steps and all(isinstance(s, Job) for s in steps)):
+        raise UsageError(f"{type(job).__name__}.steps() must return a list of jobs")
+    return steps
+
+
+def set_context(job: Job, context: TaskContext) -> None:
+    """Offer `self.context`, unless the job has its own use for that name."""
+    if isinstance(getattr(job, "context", context), TaskContext):
+        vars(job)["context"] = context
 
 
 def take_counters(job: Job) -> dict[str, int]:
@@ -158,43 +231,35 @@ def take_counters(job: Job) -> dict[str, int]:
     return vars(job).pop("_counters", {})
 
 
+def jobs_in(job: Job) -> list[Job]:
+    """The job and, if it is a pipeline, all that it was made from."""
+    inner = job._jobs if isinstance(job, Pipeline) else []
+    return [job, *(each for member in inner for each in jobs_in(member))]
+
+
 def parameters(job: Job) -> list[Parameter]:
     """The job's fields whose types can be typed on a command line."""
-    found = []
-    for name, hint in _annotations(type(job)).items():
-        notes = []
-        if typing.get_origin(hint) is typing.Annotated:
-            hint, *notes = typing.get_args(hint)
-        if typing.get_origin(hint) in (typing.Union, types.UnionType):
-            choices = [choice for choice in typing.get_args(hint) if choice is not type(None)]
-            hint = choices[0] if len(choices) == 1 else None
-        is_list = hint is list or typing.get_origin(hint) is list
-        if is_list:
-            hint = next(iter(typing.get_args(hint)), str)
-        if hint in _OPTION_TYPES:
-            text = " ".join(note for note in notes if isinstance(note, str))
-            declared = [owner for owner in (job, *type(job).__mro__) if owner is not Job]
-            has_value = any(name in vars(owner) for owner in declared)
-            found.append(Parameter(name, hint, is_list, not has_value, text))
+    holders = [vars(owner) for owner in (job, *type(job).__mro__) if owner is not Job]
+    return [
+        replace(field, required=not any(name in holder for holder in holders))
+        for name, field in job._fields.items()
+        if field
+    ]
+
+
+def fields_named(job: Job, name: str) -> list[tuple[Job, Parameter]]:
+    """The field `Step.field`, or `field` in every job of a pipeline that has one."""
+    fields = [
+        (f"{type(owner).__name__}.{field.name}", owner, field)
+        for owner in jobs_in(job)
+        for field in parameters(owner)
+    ]
+    found = [(owner, field) for full, owner, field in fields if name in (full, field.name)]
+    if not found:
+        known = [field.name if owner is job else full for full, owner, field in fields]
+        raise _no_such_field("the job", name, known)
     return found
 
 
-def _annotations(job_class: type) -> dict[str, Any]:
-    """Public annotated attributes of a job's own classes, base classes first."""
-    hints = {}
-    for owner in reversed(job_class.__mro__):
-        if owner in (Job, Pipeline):
-            continue
-        for name, hint in inspect.get_annotations(owner).items():
-            if not name.startswith("_"):
-                hints[name] = _resolve(hint, owner) if isinstance(hint, str) else hint
-    return hints
-
-
-def _resolve(hint: str, owner: type) -> Any:
-    """A postponed annotation's type, or None: it may name what only a type checker imports."""
-    names = {"Path": Path, "date": datetime.date, "datetime": datetime}
-    try:
-        return eval(hint, names | getattr(inspect.getmodule(owner), "__dict__", {}))
-    except (NameError, AttributeError):
-        return None
+def _no_such_field(job: str, name: str, known: Iterable[str]) -> UsageError:
+    return UsageError(f"{job} has no field {name!r}; its fields are: {', '.join(known) or 'none'}")

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from spillmr.api.session import run_here
-from spillmr.engine.calls import as_generator, inputs_of
+from spillmr.engine.calls import MAP_FORMS, REDUCE_FORMS, as_generator, inputs_of
+from spillmr.engine.definition import checked_steps
 from spillmr.engine.options import Options
 from spillmr.errors import JobError, UsageError, brief
 from spillmr.job import Job, Pipeline, as_job
@@ -20,13 +21,26 @@ __all__ = ["check_combiner", "run_job"]
 
 Records = Iterable[Any] | Mapping[str, Iterable[Any]] | None
 Pairs = list[tuple[Any, Any]]
+Round = tuple[int, int]
+"""How many values the combiner gets at a time, and how many of a key's values it gets at all."""
+
+_ALL = 1 << 30
+_WAYS_TO_COMBINE: dict[str, list[Round]] = {
+    "each value alone": [(1, _ALL)],
+    "2 values at a time": [(2, _ALL)],
+    "3 values at a time": [(3, _ALL)],
+    "all values at once": [(_ALL, _ALL)],
+    "only the first two values": [(2, 2)],
+    "2 at a time, then all": [(2, _ALL), (_ALL, _ALL)],
+    "2 at a time, three times over": [(2, _ALL)] * 3,
+}
 
 
 class _Collecting(Pipeline):
     """Keeps the results in a list."""
 
     def __init__(self, job: Job) -> None:
-        super().__init__(*map(copy.copy, job.steps()))
+        super().__init__(*checked_steps(copy.copy(job)))
         self.pairs: Pairs = []
 
     def deliver(self, pairs: Iterable[tuple[Any, Any]]) -> None:
@@ -63,50 +77,40 @@ def check_combiner(
     records = records if records is None or isinstance(records, Mapping) else list(records)
     pairs = pairs if pairs is None or isinstance(pairs, Mapping) else list(pairs)
     expected = run_job(job, records, pairs=pairs, no_combiner=True, **options)
-    for sizes in ([1], [2], [3], [1 << 30], [2, 1 << 30], [2, 2, 2], [-2]):
-        steps = _Combined(job, sizes).pipeline()
-        how = f"combining {' then '.join(map(_describe, sizes))}"
+    for how, rounds in _WAYS_TO_COMBINE.items():
+        steps = _combining_in(rounds, job)
         try:
             actual = run_job(steps, records, pairs=pairs, no_combiner=True, **options)
         except JobError as error:
-            raise AssertionError(f"{how} makes the job fail: {error}") from None
+            raise AssertionError(f"combining {how} makes the job fail: {error}") from None
         for want, got in zip_longest(expected, actual):
             if not _close(want, got):
-                raise AssertionError(f"{how} changes the result: {brief(got)}, not {brief(want)}")
+                raise AssertionError(
+                    f"combining {how} changes the result: {brief(got)}, not {brief(want)}"
+                )
 
 
-def _describe(size: int) -> str:
-    return "only the first two" if size < 0 else "all values" if size > 3 else f"{size} at a time"
+def _combining_in(rounds: list[Round], job: Job) -> Pipeline:
+    """The job with its combiner applied in a set way, which the engine itself never promises."""
+
+    def combine(self: Job, key: Any, given: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        combiner, values = as_generator(self.combiner, "combiner"), list(given)
+        for size, limit in rounds:
+            chosen, rest = values[:limit], values[limit:]
+            chunks = (chosen[at : at + size] for at in range(0, len(chosen), size))
+            values = [copy.deepcopy(v) for each in chunks for v in combiner(key, iter(each))] + rest
+        for value in values:
+            yield key, value
+
+    first = _changed(job, sort_values=False, **dict.fromkeys(REDUCE_FORMS) | {"reducer": combine})
+    second = _changed(job, inputs=None, **dict.fromkeys(MAP_FORMS))
+    return Pipeline(first, second)
 
 
-class _Combined:
-    """The job with its combiner applied in set ways, which the engine itself never promises."""
-
-    def __init__(self, job: Job, sizes: list[int]) -> None:
-        self._job, self._sizes = job, sizes
-        self._combine = as_generator(job.combiner, "combiner")
-
-    def pipeline(self) -> Pipeline:
-        first, second = copy.copy(self._job), copy.copy(self._job)
-        vars(first).update(
-            reducer=self._reduce, reduce_batch=None, reduce_stream=None, sort_values=False
-        )
-        vars(second).update(mapper=None, map_batch=None, map_stream=None, inputs=None)
-        return Pipeline(first, second)
-
-    def _reduce(self, key: Any, given: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
-        values = list(given)
-        for size in self._sizes:
-            rest = values[-size:] if size < 0 else []
-            chunks = (
-                [values[:-size]]
-                if size < 0
-                else [values[at : at + size] for at in range(0, len(values), size)]
-            )
-            values = [
-                copy.deepcopy(v) for chunk in chunks for v in self._combine(key, iter(chunk))
-            ] + rest
-        return ((key, value) for value in values)
+def _changed(job: Job, **members: Any) -> Job:
+    changed: Job = object.__new__(type(type(job).__name__, (type(job),), members))
+    vars(changed).update((name, v) for name, v in vars(job).items() if name not in members)
+    return changed
 
 
 def _close(want: Any, got: Any) -> bool:
@@ -127,9 +131,8 @@ def _as_files(job: Job, records: Any, directory: Path) -> Iterator[tuple[str | N
         if name not in specs:
             raise UsageError(f"the job has no input {name!r}")
         kind = specs[name].format.replace("table", "csv")
-        for part, rows in enumerate(
-            [[text] for text in given] if kind == "files" else [list(given)]
-        ):
+        files = [[text] for text in given] if kind == "files" else [list(given)]
+        for part, rows in enumerate(files):
             path = directory / f"input-{number}-{part}.{kind}"
             _write(path, kind, rows)
             yield name or None, str(path)

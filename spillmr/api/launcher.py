@@ -13,18 +13,21 @@ import sys
 from typing import Any
 
 from spillmr import fs
+from spillmr.api.loading import JobRequest
+from spillmr.builtins import SUMMARIES
 from spillmr.engine import process, shipping
+from spillmr.engine.calls import running
 from spillmr.engine.options import Options
 from spillmr.errors import Interrupted, SpillmrError, WorkerError, describe_exit
-from spillmr.job import Job
+from spillmr.job import Job, jobs_in
 
 _START = "import sys; sys.path[:] = sys.argv[4:]; from spillmr.api.launcher import serve; serve()"
 
 
-def launch(job: Job | str, inputs: Any, options: Options, durable: bool) -> Any:
-    members = [job, options.store, *(job.steps() if isinstance(job, Job) else ())]
-    modules = shipping.modules_defining([*members, options.partitioner])
-    request = shipping.pack((job, inputs, options, durable, sys.argv), modules)
+def launch(request: JobRequest, inputs: Any, options: Options, durable: bool) -> Any:
+    jobs = jobs_in(request.job) if isinstance(request.job, Job) else []
+    modules = shipping.modules_defining([*jobs, options.store, options.partitioner])
+    packed = shipping.pack((request, inputs, options, durable, sys.argv), modules)
     inherited = [
         int(match[1]) for _, path in inputs if (match := re.fullmatch(r"/dev/fd/(\d+)", path))
     ]
@@ -32,22 +35,15 @@ def launch(job: Job | str, inputs: Any, options: Options, durable: bool) -> Any:
     theirs = their_reading, their_writing
     with open(reading, "rb") as replies, open(writing, "wb", buffering=0):
         try:
-            child = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-c",
-                    _START,
-                    *map(str, (*theirs, os.getpid())),
-                    *map(str, sys.path),
-                ],
-                pass_fds=[*theirs, *inherited],
-            )
+            arguments = map(str, [*theirs, os.getpid(), *sys.path])
+            command = [sys.executable, "-c", _START, *arguments]
+            child = subprocess.Popen(command, pass_fds=[*theirs, *inherited])
         finally:
             os.close(their_reading)
             os.close(their_writing)
         try:
             with contextlib.suppress(BrokenPipeError):
-                fs.write_all(writing, request)
+                fs.write_all(writing, packed)
             reply = pickle.load(replies)
         except (EOFError, pickle.UnpicklingError):
             raise WorkerError(f"the job's main process {describe_exit(child.wait())}") from None
@@ -66,21 +62,19 @@ def serve() -> None:
     process.die_with(parent)
     process.before_imports()
     process.stop_on_signals()
-    job = None
+    from_a_file = False
     try:
-        from spillmr.api.loading import load_job
         from spillmr.api.session import run_here
-        from spillmr.engine.calls import running
 
-        with open(reading, "rb") as requests, running("the job could not be loaded in its process"):
-            job, inputs, options, durable, sys.argv = shipping.unpack(requests, own_process=True)
-        loaded = load_job(job) if isinstance(job, str) else job
-        reply: Any = run_here(loaded, inputs, options, own_process=True, durable=durable)
+        with open(reading, "rb") as pipe, running("the job could not be loaded in its process"):
+            request, inputs, options, durable, sys.argv = shipping.unpack_in_launcher(pipe)
+        from_a_file = isinstance(request.job, str) and request.job not in SUMMARIES
+        reply: Any = run_here(request.load(), inputs, options, own_process=True, durable=durable)
     except SpillmrError as error:
         reply = error
     except Interrupted:
         reply = KeyboardInterrupt()
     with contextlib.suppress(BrokenPipeError):
         fs.write_all(writing, pickle.dumps(reply))
-    if not isinstance(job, str):  # A job file may have left a file open for Python to flush.
+    if not from_a_file:  # A job file may have left a file open for Python to flush.
         process.exit_now(0)

@@ -1,24 +1,40 @@
 """From a job's name (`wordcount`, `file.py`, `file.py:name`, `package.module:name`) to the job."""
 
+import contextlib
+import copy
 import importlib
 import os
 import re
 import sys
+from collections.abc import Iterator
 from types import ModuleType
+from typing import Any, NamedTuple
 
 from spillmr import builtins
 from spillmr.builtins.octo import is_octo, octo_job
 from spillmr.engine.calls import running
 from spillmr.errors import UsageError
-from spillmr.job import Job, Pipeline, as_job
+from spillmr.job import Job, Pipeline, as_job, fields_named
+
+
+class JobRequest(NamedTuple):
+    """A job or its name, and values for its fields. A name is loaded where the job will run."""
+
+    job: Job | str
+    params: dict[str, Any]
+
+    def load(self) -> Job:
+        job = load_job(self.job) if isinstance(self.job, str) else copy.copy(self.job)
+        for name, value in self.params.items():
+            for owner, field in fields_named(job, name):
+                vars(owner).update({field.name: value, "_given": [*owner._given, field.name]})
+        return job
 
 
 def load_job(spec: str) -> Job:
     if spec in builtins.SUMMARIES:
         return as_job(builtins.job_class(spec))
-    where, _, name = (
-        spec.rpartition(":") if not spec.endswith(".py") and ":" in spec else (spec, "", "")
-    )
+    where, name = spec.rsplit(":", 1) if ":" in spec and not spec.endswith(".py") else (spec, "")
     with running(f"loading {spec} failed"):
         if where.endswith(".py") or (os.path.isfile(where) and name):
             module = _run_file(where)
@@ -55,6 +71,16 @@ def _look_in(directory: str) -> None:
     sys.path.insert(0, directory)
     # Cached bytecode is trusted by size and whole seconds, so a quick edit could go unseen.
     sys.dont_write_bytecode = True
+
+
+@contextlib.contextmanager
+def imports_restored() -> Iterator[None]:
+    """Undo what loading a job does to the import settings, in a process that is not ours."""
+    path, dont_write_bytecode = list(sys.path), sys.dont_write_bytecode
+    try:
+        yield
+    finally:
+        sys.path[:], sys.dont_write_bytecode = path, dont_write_bytecode
 
 
 def _import(name: str) -> ModuleType:

@@ -1,11 +1,13 @@
 """`spillmr.run`."""
 
+import contextlib
 import os
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
+from spillmr.api.loading import JobRequest, imports_restored
 from spillmr.engine.options import Options
 from spillmr.errors import UsageError
 from spillmr.job import Job, as_job
@@ -16,15 +18,21 @@ from spillmr.workspace import Workspace, cache_root
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def run(job: Job | type[Job] | str, *inputs: Paths | Mapping[str, Paths], **options: Any) -> Result:
+def run(
+    job: Job | type[Job] | str,
+    *inputs: Paths | Mapping[str, Paths],
+    params: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Result:
     """Run a job and return its result.
 
     `job` is a `Job`, or a name as on the command line. Each input is a path, a directory, a glob,
     an earlier `Result`, a list of those, or a dict of them by input name. Keyword arguments are
     the command line's options, such as `output="out/"` and `memory="512M"`. Without `output` the
-    result is temporary, and is removed when the returned object is.
+    result is temporary, and is removed when the returned object is. `params` sets fields by name,
+    as `--param` does.
     """
-    job = job if isinstance(job, str) else as_job(job)
+    request = JobRequest(job if isinstance(job, str) else as_job(job), dict(params or {}))
     arguments = _arguments(inputs, None)
     chosen = Options.of(**({"quiet": True} | options))
     temporary = None
@@ -32,7 +40,7 @@ def run(job: Job | type[Job] | str, *inputs: Paths | Mapping[str, Paths], **opti
         temporary = Workspace(chosen.scratch or cache_root())
         chosen.output = os.path.join(temporary.path, "result")
     try:
-        statistics = _execute(job, arguments, chosen, durable=temporary is None)
+        statistics = _execute(request, arguments, chosen, durable=temporary is None)
         if chosen.sample or Destination.of(chosen.output).file_format:
             return _NoDirectory(None if chosen.sample else chosen.output, statistics or {})
         result = Result(chosen.output)
@@ -45,20 +53,16 @@ def run(job: Job | type[Job] | str, *inputs: Paths | Mapping[str, Paths], **opti
     return result
 
 
-def _execute(job: Job | str, arguments: Any, options: Options, durable: bool) -> Any:
-    if (
-        isinstance(options.scheduler, str)
-        and options.scheduler != "sequential"
-        and not options.sample
-    ):
+def _execute(request: JobRequest, arguments: Any, options: Options, durable: bool) -> Any:
+    in_workers = isinstance(options.scheduler, str) and options.scheduler != "sequential"
+    if in_workers and not options.sample:
         from spillmr.api.launcher import launch
 
-        return launch(job, arguments, options, durable)
-    from spillmr.api.loading import load_job
+        return launch(request, arguments, options, durable)
     from spillmr.api.session import run_here
 
-    loaded = load_job(job) if isinstance(job, str) else job
-    return run_here(loaded, arguments, options, own_process=False, durable=durable)
+    with imports_restored() if isinstance(request.job, str) else contextlib.nullcontext():
+        return run_here(request.load(), arguments, options, own_process=False, durable=durable)
 
 
 def _arguments(given: Any, name: str | None) -> list[tuple[str | None, str]]:

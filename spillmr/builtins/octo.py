@@ -1,9 +1,12 @@
 """Runs an octo.py file as it is: a module with `source`, `mapfn`, `reducefn` and maybe `final`."""
 
-from collections.abc import Iterable, Iterator
+import io
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
+from spillmr.codec.frozen import dumps
 from spillmr.job import Job
 
 
@@ -23,7 +26,12 @@ class Octo(Job):
         self.mapper, self._reducefn = module.mapfn, module.reducefn
 
     def source(self) -> Any:
-        return self._module.source
+        source = self._module.source
+        if hasattr(source, "keys") or isinstance(source, Sequence):
+            return source
+        if hasattr(source, "items"):
+            return source.items()
+        return ((key, source[key]) for key in source) if hasattr(source, "__getitem__") else source
 
     def reducer(self, key: Any, values: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
         yield key, self._reducefn(key, list(values))
@@ -39,6 +47,18 @@ class Octo(Job):
 class OctoWithFinal(Octo):
     """An octo.py job."""
 
+    def prepare(self, files: list[Any], options: Any) -> None:
+        # What only `final` sees need not be of a type that a result can hold.
+        self._pickles = options.output is None and not options.sample and options.reducers != 0
+
+    def reducer(self, key: Any, values: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        value = self._reducefn(key, list(values))
+        yield key, dumps(value) if self._pickles else value
+
     def deliver(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         for key, value in pairs:
-            self._module.final(key, value)
+            self._module.final(key, pickle.loads(value) if self._pickles else value)
+        # Such jobs leave their output for Python to flush at exit, which may be long in coming.
+        for member in vars(self._module).values():
+            if isinstance(member, io.IOBase) and not member.closed:
+                member.flush()

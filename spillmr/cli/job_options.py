@@ -1,16 +1,18 @@
 """A job's typed fields as command-line options."""
 
 import datetime
+import inspect
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from spillmr.engine.options import flag_of
+from spillmr.engine.options import field_flag
 from spillmr.errors import UsageError
-from spillmr.job import Job, Parameter, Pipeline, parameters
+from spillmr.job import Job, Parameter, Pipeline, fields_named, jobs_in, parameters
 
-PREFIX = "field_"
+_PREFIX = "field_"
 
 
 class _Date(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -33,74 +35,76 @@ _TYPES: dict[type, Any] = {
 }
 
 
-def options_for(job: Job, taken: set[str]) -> list[click.Option]:
+def options_for(job: Job) -> list[click.Option]:
     """An option for each field whose name the engine does not use; `--param` reaches the rest."""
-    options = []
-    for field in parameters(job):
-        flag, default = flag_of(field.name), getattr(job, field.name, None)
-        if flag in taken:
-            continue
-        is_flag = field.type is bool and not field.is_list
-        if is_flag and (default or field.required) and f"--no-{flag[2:]}" not in taken:
-            flag += f"/--no-{flag[2:]}"
-        note = (
-            "Required."
-            if field.required
-            else ""
-            if is_flag or default in (None, [])
-            else f"Default: {default}."
+    return [
+        _option(job, field, flag) for field in parameters(job) if (flag := field_flag(field.name))
+    ]
+
+
+def _option(job: Job, field: Parameter, flag: str) -> click.Option:
+    name, text = _PREFIX + field.name, _help(job, field)
+    if field.type is not bool or field.is_list:
+        return click.Option(
+            [flag, name], type=_TYPES[field.type], multiple=field.is_list, help=text
         )
-        settings = (
-            {"is_flag": True}
-            if is_flag
-            else {"type": _TYPES[field.type], "multiple": field.is_list}
-        )
-        options.append(
-            click.Option(
-                [flag, PREFIX + field.name], help=f"{field.help} {note}".strip(), **settings
-            )
-        )
-    return options
+    opposite = f"no_{field.name}"
+    can_be_on = field.required or getattr(job, field.name) is not False
+    if can_be_on and field_flag(opposite) and opposite not in job._fields:
+        flag += f"/{field_flag(opposite)}"
+    return click.Option([flag, name], is_flag=True, help=text)
+
+
+def _help(job: Job, field: Parameter) -> str:
+    notes = [field.help, "May be repeated." * field.is_list]
+    if field.required:
+        notes.append("Required.")
+    elif (default := getattr(job, field.name)) is not False and default not in (None, "", [], ()):
+        notes.append(f"Default: {', '.join(map(str, default)) if field.is_list else default}.")
+    return " ".join(filter(None, notes))
+
+
+def help_for_params(job: Job) -> list[tuple[str, str]]:
+    """Rows of help for the fields that only `--param` reaches."""
+    rows = []
+    for owner in jobs_in(job):
+        for field in parameters(owner):
+            if owner is not job or not field_flag(field.name):
+                name = field.name if owner is job else f"{type(owner).__name__}.{field.name}"
+                rows.append((f"--param {name}={field.type.__name__.upper()}", _help(owner, field)))
+    return rows
+
+
+def description(job: Job) -> str:
+    if type(job) is not Pipeline:
+        return inspect.cleandoc(type(job).__doc__ or "")
+    members = [each for each in jobs_in(job) if not isinstance(each, Pipeline)]
+    steps = (
+        f"{n}. {type(each).__name__}. {description(each)}" for n, each in enumerate(members, 1)
+    )
+    return "\n\n".join(["A pipeline.", *steps])
 
 
 def set_fields(job: Job, values: dict[str, Any], order: list[str], params: tuple[str, ...]) -> None:
     """`order` has the options that were given, in turn; `params` are `NAME=VALUE`."""
-    given = [name.removeprefix(PREFIX) for name in order if name.startswith(PREFIX)]
+    given = [name.removeprefix(_PREFIX) for name in order if name.startswith(_PREFIX)]
     for name in given:
-        value = values[PREFIX + name]
-        setattr(job, name, list(value) if isinstance(value, tuple) else value)
-    lists: dict[str, list[Any]] = {}
+        value = values[_PREFIX + name]
+        vars(job)[name] = list(value) if isinstance(value, tuple) else value
+    typed: dict[int, list[str]] = defaultdict(list, {id(job): given})
     for param in params:
         name, equals, text = param.partition("=")
         if not equals:
             raise UsageError(f"--param takes NAME=VALUE, not {param!r}")
-        for owner, field in _fields_named(job, name.replace("-", "_")):
+        for owner, field in fields_named(job, name.replace("-", "_")):
             try:
                 value = _TYPES[field.type].convert(text, None, None)
             except click.BadParameter as error:
                 raise UsageError(f"--param {name}: {error.message}") from None
-            if field.is_list:
-                value = lists[f"{id(owner)} {name}"] = [
-                    *lists.get(f"{id(owner)} {name}", []),
-                    value,
-                ]
-            setattr(owner, field.name, value)
-        given.append(name.replace("-", "_"))
-    job._given = given
-
-
-def addressable_fields(job: Job) -> list[tuple[str, Job, Parameter]]:
-    owners = [job, *job.steps()] if isinstance(job, Pipeline) else [job]
-    return [
-        (f"{type(o).__name__}.{field.name}", o, field) for o in owners for field in parameters(o)
-    ]
-
-
-def _fields_named(job: Job, name: str) -> list[tuple[Job, Parameter]]:
-    """`Step.field`, or `field` in every step that has one."""
-    fields = addressable_fields(job)
-    found = [(owner, field) for full, owner, field in fields if name in (full, field.name)]
-    if not found:
-        known = ", ".join(full if isinstance(job, Pipeline) else f.name for full, _, f in fields)
-        raise UsageError(f"the job has no field {name!r}; its fields are: {known or 'none'}")
-    return found
+            if field.is_list:  # The first item typed replaces the default; later ones add to it.
+                earlier = getattr(owner, field.name) if field.name in typed[id(owner)] else []
+                value = [*earlier, value]
+            vars(owner)[field.name] = value
+            typed[id(owner)].append(field.name)
+    for owner in jobs_in(job):
+        vars(owner)["_given"] = [*owner._given, *typed[id(owner)]]

@@ -120,14 +120,13 @@ class _RunCommand(click.Command):
         # The engine first, so that a job's neighbour named like one of its modules cannot hide it.
         import spillmr.api.session  # noqa: F401
         from spillmr.api.loading import load_job
-        from spillmr.cli.job_options import options_for
+        from spillmr.cli.job_options import description, options_for
 
         with _prints_to_stderr():
             self._job = load_job(spec)
-        taken = {flag for param in self._engine_params for flag in param.opts} | {"--help"}
-        self._job_params = options_for(self._job, taken)
+        self._job_params = options_for(self._job)
         self.params = [*self._engine_params, *self._job_params]
-        self.help, self.epilog = type(self._job).__doc__ or "", None
+        self.help, self.epilog = description(self._job), None
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         engine = [param for param in self.get_params(ctx) if param not in self._job_params]
@@ -139,23 +138,12 @@ class _RunCommand(click.Command):
                 if isinstance(param, click.Option) and (row := param.get_help_record(ctx))
             ]
             if params is self._job_params and self._job:
-                rows += self._rows_for_param_only(self._job)
+                from spillmr.cli.job_options import help_for_params
+
+                rows += help_for_params(self._job)
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
-
-    def _rows_for_param_only(self, job: "Job") -> list[tuple[str, str]]:
-        from spillmr.cli.job_options import PREFIX, addressable_fields
-
-        offered = {param.name for param in self._job_params}
-        return [
-            (
-                f"--param {field.name if owner is job else name}={field.type.__name__.upper()}",
-                field.help,
-            )
-            for name, owner, field in addressable_fields(job)
-            if owner is not job or PREFIX + field.name not in offered
-        ]
 
     def invoke(self, ctx: click.Context) -> None:
         from spillmr.api.session import run_here

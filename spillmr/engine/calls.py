@@ -11,6 +11,9 @@ from spillmr.job import Input, Job
 
 T = TypeVar("T")
 
+MAP_FORMS = ("mapper", "map_batch", "map_stream")
+REDUCE_FORMS = ("reducer", "reduce_batch", "reduce_stream")
+
 
 @contextlib.contextmanager
 def running(what: str | Callable[[], str]) -> Iterator[None]:
@@ -30,16 +33,20 @@ def as_generator(function: Callable[..., Any], name: str) -> Callable[..., Itera
 
     def generate(*arguments: Any) -> Iterator[Any]:
         result = function(*arguments)
-        is_pairs = isinstance(result, tuple) and all(isinstance(p, tuple) for p in result)
         if result is None and name != "combiner":
             return
-        if not isinstance(result, Iterable) or (
-            isinstance(result, str | bytes | dict | set | tuple) and not is_pairs
-        ):
+        if _is_one_item(result):
             raise JobError(f"the {name} returned {brief(result)}; use `yield`, not `return`")
         yield from result
 
     return generate
+
+
+def _is_one_item(returned: Any) -> bool:
+    """Whether a function returned what it should have yielded, and not an iterable of such."""
+    if isinstance(returned, tuple):  # Two tuples may as well be a key and a value as two pairs.
+        return len(returned) == 2 or not all(isinstance(item, tuple) for item in returned)
+    return not isinstance(returned, Iterable) or isinstance(returned, str | bytes | dict | set)
 
 
 class Guarded(Generic[T]):
@@ -81,12 +88,17 @@ def inputs_of(job: Job) -> dict[str, Input]:
 
 def mapper_of(job: Job, input_name: str) -> Mapper:
     """The input's own mapper, else the job's. With neither, pairs pass through."""
+    form, function = map_function(job, input_name)
+    return Mapper(form, as_generator(function, form))
+
+
+def map_function(job: Job, input_name: str) -> tuple[str, Callable[..., Any]]:
     spec = inputs_of(job).get(input_name, Input())
     for owner in (spec, job):
-        for form in ("mapper", "map_batch", "map_stream"):
+        for form in MAP_FORMS:
             if (member := getattr(owner, form, None)) is not None:
-                return Mapper(form, as_generator(_bound(job, member), form))
-    return Mapper("mapper", pass_through)
+                return form, _bound(job, member)
+    return "mapper", pass_through
 
 
 def pass_through(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:

@@ -2,15 +2,19 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import spillmr
 from spillmr.engine import shipping
 from spillmr.engine.budget import FORKED_WORKER, Budget
-from spillmr.engine.schedulers import OnExecutor
-from spillmr.engine.tasks import Work
+from spillmr.engine.schedulers import OnExecutor, run_packed
+from spillmr.engine.tasks import Report, Task, Work
 from spillmr.errors import UsageError, WorkerError
+from spillmr.job import Job, parameters
 
 _CONNECT_SECONDS = 10
 _SECONDS_WITHOUT_WORKERS = 60
@@ -74,8 +78,9 @@ class OnCluster(OnExecutor):
             if answer:
                 raise WorkerError(f"the Dask worker at {address} {answer}")
 
-    def _pack(self, work: Work) -> bytes:
-        return shipping.pack(work, shipping.local_modules())
+    def _runner(self, work: Work) -> Callable[[Task], Report]:
+        _make_paths_absolute(work.job)
+        return partial(run_packed, shipping.pack(work, shipping.local_modules()))
 
     def _idle(self) -> None:
         """Dask would wait for ever for a worker to come back."""
@@ -93,3 +98,11 @@ class OnCluster(OnExecutor):
 
     def close(self) -> None:
         self._client.close()
+
+
+def _make_paths_absolute(job: Job) -> None:
+    """Workers have their own current directories."""
+    for field in parameters(job):
+        if field.type is Path and (value := getattr(job, field.name)):
+            paths = [Path(each).absolute() for each in (value if field.is_list else [value])]
+            vars(job)[field.name] = paths if field.is_list else paths[0]

@@ -1,71 +1,18 @@
-"""Checking a job's definition, and finding the files for each of its inputs."""
+"""Finding the files for each of a job's inputs."""
 
 import os
 from collections.abc import Sequence
 
-from spillmr import aggregates
 from spillmr.engine.calls import inputs_of, mapper_of, pass_through
-from spillmr.engine.options import OUTPUT_FORMATS, Options, flag_of
+from spillmr.engine.options import Options
 from spillmr.errors import UsageError
 from spillmr.inputs.chunks import SOURCE
 from spillmr.inputs.paths import Lister
 from spillmr.inputs.reading import FORMATS, InputFile, Reading
-from spillmr.job import Input, Job, parameters
+from spillmr.job import Input, Job
 
 Arguments = Sequence[tuple[str | None, str]]
 """Input arguments in order, each with the input's name if it was given one."""
-
-_COMBINING_ALONE = (
-    aggregates.Sum,
-    aggregates.Min,
-    aggregates.Max,
-    aggregates.First,
-    aggregates.Last,
-)
-
-
-def check_fields(job: Job) -> None:
-    for parameter in parameters(job):
-        if parameter.required:
-            raise UsageError(
-                f"{type(job).__name__} needs {parameter.name} ({flag_of(parameter.name)})"
-            )
-
-
-def check_job(job: Job) -> None:
-    name = type(job).__name__
-    check_fields(job)
-    for forms in (
-        ("mapper", "map_batch", "map_stream"),
-        ("reducer", "reduce_batch", "reduce_stream"),
-    ):
-        if len(defined := [form for form in forms if getattr(job, form) is not None]) > 1:
-            raise UsageError(f"{name} defines both {' and '.join(defined)}; keep one")
-    for member in ("reducer", "combiner"):
-        value = getattr(job, member)
-        if isinstance(value, type) or not (
-            value is None or callable(value) or aggregates.is_declared(value)
-        ):
-            raise UsageError(f"{name}.{member} must be a method, or an aggregate such as Sum()")
-    combiner = job.combiner
-    if aggregates.is_declared(combiner) and not (
-        isinstance(combiner, _COMBINING_ALONE) and combiner.of is None
-    ):
-        raise UsageError(
-            f"{name}.combiner can be Sum, Min, Max, First or Last of whole values; "
-            "declare other aggregates as the reducer, which then combines by itself"
-        )
-    if not isinstance(job.sort_values, bool | aggregates.By):
-        raise UsageError(f"{name}.sort_values must be True or a spillmr.By")
-    if job.output_format not in OUTPUT_FORMATS:
-        raise UsageError(f"{name}.output_format is one of {', '.join(OUTPUT_FORMATS)}")
-    columns = job.columns
-    if columns is not None and (
-        isinstance(columns, str)
-        or not all(isinstance(column, str) for column in columns)
-        or len(set(columns)) < len(columns)
-    ):
-        raise UsageError(f"{name}.columns must be a list of different names")
 
 
 def list_files(job: Job, arguments: Arguments, options: Options, lister: Lister) -> list[InputFile]:

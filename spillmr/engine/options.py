@@ -83,8 +83,6 @@ class Options:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             self._check_field(field.name, field.metadata)
-        self.output = None if self.output is None else os.fspath(self.output)
-        self.scratch = None if self.scratch is None else os.fspath(self.scratch)
         self.overwrite = self.overwrite or self.incremental
         if self.delimiter in ("\\t", "tab"):
             self.delimiter = "\t"
@@ -94,6 +92,12 @@ class Options:
         value, flag = getattr(self, name), flag_of(name)
         if value is None:
             return
+        if isinstance(value, type):
+            raise UsageError(f"{name} takes an instance, {value.__name__}(), not the class")
+        if rules["metavar"] in ("PATH", "DIR"):
+            if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+                raise UsageError(f"{flag} takes a path, not {value!r}")
+            setattr(self, name, os.fspath(value))
         if rules["metavar"] == "SIZE":
             setattr(self, name, parse_size(value, flag))
         if "least" in rules and not (isinstance(value, int) and value >= rules["least"]):
@@ -132,3 +136,9 @@ class Options:
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def field_flag(name: str) -> str | None:
+    """The command-line option for a job's field, or None if the engine has one of that name."""
+    taken = name in Options.__dataclass_fields__ or name in ("input", "param", "help")
+    return None if taken else flag_of(name)

@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import contextlib
-from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future
+import copy
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,6 +17,7 @@ from spillmr.engine.machine import usable_cores
 from spillmr.engine.pool import TICK_SECONDS, ProcessPool, start_method
 from spillmr.engine.tasks import Report, Task, Work
 from spillmr.errors import SpillmrError, UsageError, WorkerError
+from spillmr.job import take_counters
 
 
 class Scheduler:
@@ -31,6 +34,17 @@ class Scheduler:
         """Fail now if a worker could not reach these paths."""
 
     def run(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
+        def counting() -> Iterator[Task]:
+            for task in tasks:
+                listener.counted(take_counters(work.job))
+                yield task
+
+        # `prepare` and `source` count in this process; a worker must not inherit their counts.
+        listener.counted(take_counters(work.job))
+        self._run(work, counting(), listener)
+        listener.counted(take_counters(work.job))
+
+    def _run(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
         ProcessPool(work, tasks, listener).run()
 
     def close(self) -> None:
@@ -41,7 +55,7 @@ class Sequential(Scheduler):
     def budget(self, memory: int, workers: int, files: int, held: int) -> Budget:
         return Budget.divide(memory, 1, FORKED_WORKER, files, held)
 
-    def run(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
+    def _run(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
         started = False
         for task in tasks:
             if not started:
@@ -66,19 +80,28 @@ class OnExecutor(Scheduler):
     def budget(self, memory: int, workers: int, files: int, held: int) -> Budget:
         return Budget.divide(memory, workers, FORKED_WORKER, files, 0)
 
-    def _pack(self, work: Work) -> bytes:
-        return shipping.pack(work, shipping.modules_defining([work.job]))
+    def _runner(self, work: Work) -> Callable[[Task], Report]:
+        if isinstance(self._executor, ThreadPoolExecutor):
+            # Unpickling a class in the process that it came from would rewrite its methods.
+            return partial(run_on_copy, work)
+        return partial(run_packed, shipping.pack(work, shipping.modules_defining([work.job])))
 
     def _idle(self) -> None:
         """Called while waiting."""
 
-    def run(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
-        packed = self._pack(work)
+    def _submit(self, runner: Callable[[Task], Report], task: Task) -> Future[Report]:
+        try:
+            return self._executor.submit(runner, task)
+        except RuntimeError as error:
+            raise WorkerError(f"the scheduler refused {task.name}: {error}") from None
+
+    def _run(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
+        runner = self._runner(work)
         running: dict[Future[Any], Task] = {}
         try:
             while True:
                 for task in islice(tasks, work.budget.workers - len(running)):
-                    running[self._executor.submit(run_packed, packed, task)] = task
+                    running[self._submit(runner, task)] = task
                 if not running:
                     return
                 done, _ = concurrent.futures.wait(running, TICK_SECONDS, FIRST_COMPLETED)
@@ -103,9 +126,24 @@ def _report_of(future: Future[Report], task: Task) -> Report:
         raise WorkerError(f"the scheduler could not run {task.name}: {error!r}") from None
 
 
+_unpacking = threading.Lock()
+_unpacked: dict[bytes, Work] = {}
+
+
 def run_packed(packed: bytes, task: Task) -> Report:
+    """Unpack once for a phase: doing it again would rewrite classes under other threads' tasks."""
+    with _unpacking:
+        if packed not in _unpacked:
+            _unpacked.clear()
+            _unpacked[packed] = shipping.unpack_in_worker(packed)
+        work = _unpacked[packed]
+    return run_on_copy(work, task)
+
+
+def run_on_copy(shared: Work, task: Task) -> Report:
     """An executor has no notion of a worker's life, so each task has its own setup and teardown."""
-    work: Work = shipping.unpack(packed, own_process=False)
+    with shipping.sending():
+        work = copy.deepcopy(shared, {id(shared.storage): shared.storage})
     work.start()
     report = work.attempt(task, lambda _: None)
     for name, n in work.finish().items():

@@ -1,14 +1,18 @@
 """Sending a job, with its code, to a process that did not inherit it."""
 
+import contextlib
+import importlib
 import io
+import linecache
+import marshal
 import os
 import pickle
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, BinaryIO
 
 from spillmr.errors import UsageError, is_engine_file
@@ -39,10 +43,24 @@ def local_modules() -> list[ModuleType]:
 
 
 def modules_defining(objects: list[object]) -> list[ModuleType]:
-    """The user's modules that hold these objects' classes, or the functions among them."""
+    """The user's modules that hold these objects' classes, and functions among or set on them."""
+    members = [value for each in objects for value in getattr(each, "__dict__", {}).values()]
+    functions = [f for f in (*objects, *members) if isinstance(f, FunctionType | MethodType)]
     names = {kind.__module__ for each in objects for kind in type(each).__mro__}
-    names |= {each.__module__ for each in objects if isinstance(each, FunctionType)}
+    names |= {function.__module__ for function in functions}
     return [module for module in local_modules() if module.__name__ in names]
+
+
+@contextlib.contextmanager
+def sending() -> Iterator[None]:
+    """Explain a failure to pickle or copy a job."""
+    try:
+        yield
+    except Exception as error:
+        raise UsageError(
+            f"the job cannot be sent to its workers: {error}. Open files, locks and "
+            "connections belong in setup(); or run with scheduler='sequential'"
+        ) from None
 
 
 def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
@@ -50,9 +68,13 @@ def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
     import cloudpickle
 
     classes: list[type] = []
+    sources: dict[str, list[str]] = {}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, CodeType):  # cloudpickle would drop what tracebacks need.
+                sources[value.co_filename] = linecache.getlines(value.co_filename)
+                return marshal.loads, (marshal.dumps(value),)
             reduced = super().reducer_override(value)
             if isinstance(value, type) and reduced is not NotImplemented:
                 classes.append(value)
@@ -65,32 +87,60 @@ def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
         }
         for module in added:
             cloudpickle.register_pickle_by_value(module)
+        file = io.BytesIO()
         try:
-            file = io.BytesIO()
-            Pickler(file).dump((payload, classes))  # The list fills before it is reached.
-        except Exception as error:
-            raise UsageError(
-                f"the job cannot be sent to its workers: {error}. Open files, locks and "
-                "connections belong in setup(); or run with scheduler='sequential'"
-            ) from None
+            with sending():
+                Pickler(file).dump(
+                    (payload, classes, sources)
+                )  # They fill before they are reached.
         finally:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
     return file.getvalue()
 
 
-def unpack(packed: bytes | BinaryIO, own_process: bool) -> Any:
-    payload, classes = pickle.loads(packed) if isinstance(packed, bytes) else pickle.load(packed)
-    if own_process:
-        _make_importable(classes)
-    return payload
+def _unpack(file: BinaryIO) -> tuple[Any, list[type]]:
+    payload, classes, sources = pickle.load(file)
+    for path, lines in sources.items():  # A notebook's cell, or a file on another machine.
+        if not os.path.exists(path):
+            linecache.cache[path] = (0, None, lines, path)
+    return payload, classes
 
 
-def _make_importable(classes: list[type]) -> None:
-    """Give shipped classes a home, so that their instances pickle by name and not with code."""
-    home = sys.modules.setdefault("spillmr_job", ModuleType("spillmr_job"))
-    vars(home).setdefault("__file__", "<shipped>")
+# Instances of a class that pickle cannot find by name would each be pickled with its code. So
+# both ways to unpack give the shipped classes a name.
+
+
+def unpack_in_launcher(file: BinaryIO) -> Any:
+    """Classes move to a module of ours, since importing their own could run the caller again."""
+    payload, classes = _unpack(file)
+    home = _empty_module("spillmr_job")
     for shipped in classes:
         if shipped.__module__ != "builtins" and not hasattr(home, shipped.__name__):
             shipped.__module__, shipped.__qualname__ = home.__name__, shipped.__name__
             setattr(home, shipped.__name__, shipped)
+    return payload
+
+
+def unpack_in_worker(packed: bytes) -> Any:
+    """Classes keep their names, since the main process reads and writes such values too."""
+    payload, classes = _unpack(io.BytesIO(packed))
+    for shipped in classes:
+        if shipped.__module__ != "builtins" and shipped.__qualname__.isidentifier():
+            setattr(_module_named(shipped.__module__), shipped.__qualname__, shipped)
+    return payload
+
+
+def _module_named(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        if package := name.rpartition(".")[0]:
+            _module_named(package)
+        return _empty_module(name)
+
+
+def _empty_module(name: str) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = "<shipped>"
+    return module
