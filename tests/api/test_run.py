@@ -1,0 +1,349 @@
+"""`spillmr.run` from every kind of caller, which it must leave as it was."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import spillmr
+from tests.api.support import COUNTS, TEXT, Words, python, write
+from tests.support import ROOT, cli
+
+DEFINED_RIGHT_THERE = """
+import collections, dataclasses, enum
+import spillmr
+
+Seen = collections.namedtuple("Seen", "times size")
+class Kind(enum.Enum):
+    WORD = 1
+
+def make(factor):
+    @dataclasses.dataclass
+    class Word:
+        text: str
+        kind: Kind
+
+    class Job(spillmr.Job):
+        sort_values = spillmr.By(lambda word: word.text)
+        def mapper(self, path, line):
+            for text in line.split():
+                yield text, Word(text, Kind.WORD)
+        def reducer(self, text, words):
+            words = [w for w in words if isinstance(w, Word) and w.kind is Kind.WORD]
+            yield text, Seen(len(words) * factor, len(text))
+    return Job
+
+print("started")
+result = spillmr.run(make(10)(), "in.txt", workers=2)
+print(result.columns, list(result))
+"""
+PRINTED = "started\n['key', 'times', 'size'] [('a', (30, 1)), ('b', (20, 1)), ('c', (10, 1))]\n"
+
+
+@pytest.fixture(autouse=True)
+def text(private_directories):
+    write("in.txt", TEXT)
+
+
+def cached_files():
+    return [path for path in Path(os.environ["XDG_CACHE_HOME"]).rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_from_a_script_without_a_main_guard(start_method, monkeypatch):
+    monkeypatch.setenv("SPILLMR_START_METHOD", start_method)
+    assert python(write("script.py", DEFINED_RIGHT_THERE)) == PRINTED
+    assert cached_files() == []
+
+
+def test_from_a_module_that_is_being_imported():
+    write("script.py", DEFINED_RIGHT_THERE)
+    assert python("-c", "import script") == PRINTED
+
+
+def test_from_a_jupyter_kernel(tmp_path, monkeypatch):
+    manager = pytest.importorskip("jupyter_client.manager")
+    for name in ("JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(name, str(tmp_path / "jupyter"))
+    kernel, client = manager.start_new_kernel()
+    printed = []
+
+    def keep(message):
+        if message["msg_type"] == "stream":
+            printed.append(message["content"]["text"])
+
+    try:
+        for cell in (DEFINED_RIGHT_THERE, DEFINED_RIGHT_THERE.replace("make(10)", "make(100)")):
+            reply = client.execute_interactive(cell, output_hook=keep, timeout=120)
+            assert reply["content"]["status"] == "ok", reply["content"]
+        failing = DEFINED_RIGHT_THERE.replace("make(10)", "make(None)")
+        failure = client.execute_interactive(failing, output_hook=id, timeout=120)["content"]
+    finally:
+        client.stop_channels()
+        kernel.shutdown_kernel(now=True)
+    assert "".join(printed) == PRINTED + PRINTED.replace("0,", "00,")
+    assert "Seen(len(words) * factor" in failure["evalue"]
+
+
+@pytest.mark.parametrize("scheduler", ["cpu_parallel", "sequential"])
+def test_from_several_threads_at_once(scheduler):
+    class Weighted(Words):
+        weight: int
+
+        def mapper(self, path, line):
+            yield "lines", self.weight
+
+    def total(weight):
+        return spillmr.run(Weighted(weight=weight), "in.txt", scheduler=scheduler).get("lines")
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(total, [1, 10, 100])) == [[3], [30], [300]]
+
+
+def test_from_a_test_with_lambdas_and_closures():
+    skipped = {"b"}
+
+    class Pair(NamedTuple):
+        word: str
+        size: int
+
+    job = spillmr.Job()
+    job.mapper = lambda path, line: ((w, Pair(w, 2)) for w in line.split() if w not in skipped)
+    job.reducer = lambda word, pairs: [(word, sum(pair.size for pair in pairs))]
+    assert list(spillmr.run(job, "in.txt")) == [("a", 6), ("c", 2)]
+
+
+def test_spawned_workers_share_classes_with_the_main_process(monkeypatch):
+    monkeypatch.setenv("SPILLMR_START_METHOD", "spawn")
+    write(
+        "shapes.py",
+        """
+        from typing import NamedTuple
+        class Box(NamedTuple):
+            width: int
+            height: int
+    """,
+    )
+    write(
+        "job.py",
+        """
+        import dataclasses, spillmr
+        from shapes import Box
+
+        @dataclasses.dataclass
+        class Side:
+            length: int
+
+        class Boxes(spillmr.Job):
+            def source(self):
+                return {1: Side(2), 2: Side(3)}
+            def mapper(self, key, side):
+                assert isinstance(side, Side)
+                yield key, Box(side.length, key)
+    """,
+    )
+    printed = cli("run", "job.py", "--workers", 1, "--output-format", "jsonl").stdout
+    assert printed == '{"key":1,"width":2,"height":1}\n{"key":2,"width":3,"height":2}\n'
+
+
+def test_a_path_field_with_a_postponed_annotation_is_watched_for_changes():
+    write("table.txt", "old")
+    write(
+        "script.py",
+        """
+        from __future__ import annotations
+        import pathlib as paths
+        import spillmr
+
+        class Label(spillmr.Job):
+            table: paths.Path
+            reducer = spillmr.Sum()
+            def mapper(self, path, line):
+                yield self.table.read_text(), 1
+
+        job = Label(table=paths.Path("table.txt"))
+        for label in ("new", ""):
+            print(list(spillmr.run(job, "in.txt", output="out", incremental=True)))
+            job.table.write_text(label)
+    """,
+    )
+    assert python("script.py") == "[('old', 3)]\n[('new', 3)]\n"
+
+
+def test_a_job_given_by_name_takes_its_fields_as_params():
+    write("in.csv", "k,n\na,1\na,2\n")
+    for scheduler in ("sequential", "cpu_parallel"):
+        params = {"by": ["k"], "sum": ["n"]}
+        result = spillmr.run("aggregate", "in.csv", params=params, scheduler=scheduler)
+        assert result.columns == ["k", "sum_n"]
+
+
+def test_params_do_not_change_the_callers_job():
+    class Weighted(Words):
+        weight: int = 1
+
+        def mapper(self, path, line):
+            yield "lines", self.weight
+
+    step = Weighted()
+    params = {"Weighted.weight": 5}
+    result = spillmr.run(spillmr.Pipeline(step), "in.txt", params=params, scheduler="sequential")
+    assert (list(result), step.weight) == ([("lines", 15)], 1)
+
+
+def test_the_caller_is_left_as_it_was():
+    write(
+        "script.py",
+        """
+        import gc, os, signal, sys, threading
+        import spillmr
+        from concurrent.futures import ThreadPoolExecutor
+
+        def state():
+            handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+            collector = gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()
+            imports = list(sys.path), sys.dont_write_bytecode
+            return handlers, blocked, collector, dict(os.environ), imports, os.getcwd()
+
+        signal.signal(signal.SIGTERM, print)
+        gc.set_threshold(123)
+        before = state()
+        for scheduler in ("cpu_parallel", "sequential", ThreadPoolExecutor(2)):
+            result = spillmr.run("wordcount", "in.txt", scheduler=scheduler)
+            print(len(result), state() == before)
+    """,
+    )
+    assert python("script.py") == "3 True\n" * 3
+
+
+@pytest.mark.parametrize("whole_group", [True, False])
+def test_ctrl_c_stops_the_job_and_reaches_the_caller(whole_group):
+    write(
+        "script.py",
+        """
+        import os, signal, spillmr
+
+        class Stuck(spillmr.Job):
+            def mapper(self, path, line):
+                print(os.getpid(), flush=True)
+                while True:
+                    signal.pause()
+                yield
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            spillmr.run(Stuck, "in.txt")
+        except KeyboardInterrupt:
+            print("interrupted")
+    """,
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "script.py"], start_new_session=True, **pipes) as caller:
+        worker = int(caller.stdout.readline())
+        (os.killpg if whole_group else os.kill)(caller.pid, signal.SIGINT)
+        assert caller.communicate(timeout=60) == ("interrupted\n", "")
+    with pytest.raises(ProcessLookupError):
+        os.kill(worker, 0)
+    assert cached_files() == []
+
+
+def test_a_temporary_result_goes_with_its_object():
+    result = spillmr.run(Words, "in.txt")
+    pairs, part = iter(result), result.parts[0]
+    del result
+    assert part.exists()
+    assert list(pairs) == COUNTS
+    gc.collect()
+    assert cached_files() == []
+
+
+def test_a_failure_is_raised_in_the_caller_and_leaves_nothing():
+    class Failing(Words):
+        def mapper(self, path, line):
+            yield line, {}[line]
+
+    with pytest.raises(spillmr.JobError, match=r"(?s)in.txt, line 1.*KeyError: 'b a'") as caught:
+        spillmr.run(Failing, "in.txt")
+    assert f'File "{__file__}"' in str(caught.value)
+    assert "yield line, {}[line]" in str(caught.value)
+    assert cached_files() == []
+
+
+def test_a_job_that_cannot_be_pickled_says_what_to_do():
+    job = Words()
+    job.lock = threading.Lock()
+    with pytest.raises(spillmr.UsageError, match=r"belong in setup\(\)"):
+        spillmr.run(job, "in.txt")
+
+
+def test_a_typed_job_passes_mypy(tmp_path):
+    pytest.importorskip("mypy")
+    write(
+        "typed.py",
+        """
+        from collections.abc import Iterator
+        from concurrent.futures import ThreadPoolExecutor
+        from datetime import date
+        from pathlib import Path
+
+        import spillmr
+        from spillmr.builtins import Aggregate, Sort
+        from spillmr.testing import check_combiner, run_job
+
+        class Words(spillmr.Job):
+            stop: Path
+            since: date | None = None
+            tags: list[str] = []
+            reducer = spillmr.Sum()
+            columns = ["word", "n"]
+
+            def mapper(self, path: str, line: str) -> Iterator[tuple[str, int]]:
+                self.count("lines")
+                yield line, self.context.number
+
+        class Best(spillmr.Job):
+            n: int = 3
+            sort_values = spillmr.By(0, descending=True)
+            reducers = 2
+
+            def setup(self) -> None:
+                self.seen: set[str] = set()
+
+            def partitioner(self, key: str, reducers: int) -> int:
+                return len(key) % reducers
+
+            def reducer(self, key: str, values: Iterator[int]) -> Iterator[tuple[str, int]]:
+                yield key, next(values)
+
+        class Tables(spillmr.Job):
+            inputs = {"a": spillmr.Input(format="csv", mapper="from_a")}
+            sort_values = True
+            reducer = (spillmr.Count(), spillmr.Top(2, by=len))
+
+        job = spillmr.Pipeline(Words(stop=Path("s")), Best(n=2), Best)
+        result: spillmr.Result = spillmr.run(job, "in", [Path("b")], scheduler=ThreadPoolExecutor())
+        spillmr.run(Tables, {"a": "a.csv"}, output="out")
+        spillmr.run(Aggregate(by=["k"], count=True), result)
+        spillmr.run(spillmr.builtins.WordCount(keep_case=True), "in")
+        spillmr.run(Sort(), "in")
+        check_combiner(Best(), pairs=run_job(job, ["line"]))
+        Best(n="two")  # type: ignore[arg-type]
+        Words()  # type: ignore[call-arg]
+    """,
+    )
+    strict = ["-m", "mypy", "--strict", "--follow-imports=silent", "typed.py"]
+    done = subprocess.run(
+        [sys.executable, *strict],
+        env=os.environ | {"MYPYPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout

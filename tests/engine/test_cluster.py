@@ -1,0 +1,147 @@
+"""A real Dask scheduler and worker processes, on the loopback interface."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import spillmr
+from tests.api.support import COUNTS, TEXT, Words, write
+from tests.support import cli
+
+distributed = pytest.importorskip("distributed")
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+HELPER = """
+    from typing import NamedTuple
+
+    class Tally(NamedTuple):
+        lines: int
+        total: int
+
+    def parse(line):
+        word, number = line.split()
+        return word, Tally(1, int(number))
+"""
+
+JOB = """
+    import os, signal
+    from pathlib import Path
+    import spillmr
+    from tallies import Tally, parse
+
+    class Totals(spillmr.Job):
+        stop_words: Path
+        fuse: Path | None = None
+
+        def setup(self):
+            self.skipped = self.stop_words.read_text().split()
+
+        def mapper(self, path, line):
+            word, tally = parse(line)
+            if tally.total == 1500 and self.fuse and self.fuse.exists():
+                self.fuse.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            self.count("lines")
+            if word not in self.skipped:
+                yield word, tally
+
+        def reducer(self, word, tallies):
+            yield word, Tally(*map(sum, zip(*tallies)))
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A client of two workers, whose current directory has none of the job's files."""
+    home = tmp_path_factory.mktemp("dask")
+    with contextlib.ExitStack() as stack:
+
+        def start(module, *arguments):
+            command = [sys.executable, "-m", f"distributed.cli.{module}", *LOOPBACK, *arguments]
+            environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(home)}
+            process = stack.enter_context(subprocess.Popen(command, cwd=home, env=environment))
+            stack.callback(process.kill)
+
+        listing = ["--scheduler-file", str(home / "scheduler.json")]
+        start("dask_scheduler", "--port", "0", *listing)
+        for _ in range(2):
+            start("dask_worker", "--no-nanny", "--nthreads", "2", *listing)
+        client = distributed.Client(scheduler_file=listing[1], timeout=60, set_as_default=False)
+        stack.enter_context(client).wait_for_workers(2, timeout=60)
+        yield client
+
+
+def test_a_job_defined_in_the_caller_runs_on_the_cluster(cluster):
+    result = spillmr.run(Words, write("in.txt", TEXT), scheduler=cluster.scheduler.address)
+    assert list(result) == COUNTS
+
+
+def test_a_source_may_give_instances_of_the_job_files_classes(cluster):
+    write(
+        "job.py",
+        """
+        import collections, spillmr
+        Range = collections.namedtuple("Range", "start stop")
+        class Sums(spillmr.Job):
+            reducer = spillmr.Sum()
+            def source(self):
+                return ((n, Range(n * 10, n * 10 + 10)) for n in range(10))
+            def mapper(self, n, span):
+                yield isinstance(span, Range), sum(range(*span))
+    """,
+    )
+    result = spillmr.run("job.py", scheduler=cluster.scheduler.address)
+    assert list(result) == [(True, 4950)]
+
+
+def test_a_worker_that_cannot_see_the_directory_is_refused_before_any_work(cluster, tmp_path):
+    hidden = str(tmp_path)
+
+    def unmount():
+        os.real_access = os.access
+        os.access = lambda path, *more: not path.startswith(hidden) and os.real_access(path, *more)
+
+    def mount():
+        os.access = os.real_access
+
+    blind = min(cluster.nthreads())
+    cluster.run(unmount, workers=[blind])
+    try:
+        address = cluster.scheduler.address
+        write("in.txt", TEXT)
+        done = cli("run", "wordcount", "in.txt", "-o", "out", "--scheduler", address, code=1)
+    finally:
+        cluster.run(mount, workers=[blind])
+    assert f"the Dask worker at {blind} cannot see {hidden}" in done.stderr
+    assert os.listdir() == ["in.txt"]
+
+
+def test_a_failure_on_a_worker_names_the_record(cluster):
+    class Failing(Words):
+        def mapper(self, path, line):
+            yield line, int(line)
+
+    with pytest.raises(spillmr.JobError, match=r"(?s)in.txt, line 1.*ValueError"):
+        spillmr.run(Failing, write("in.txt", TEXT), scheduler=cluster.scheduler.address)
+
+
+def test_a_worker_killed_mid_job_changes_nothing(cluster):
+    """Last in this file, since it leaves the cluster with one worker."""
+    write("code/tallies.py", HELPER)
+    write("code/job.py", JOB)
+    write("stop.txt", "w3")
+    write("fuse", "")
+    write("in.txt", "".join(f"w{n % 50} {n}\n" for n in range(3000)))
+    command = ["run", "code/job.py", "in.txt", "--stop-words", "stop.txt", "--split-size", "2K"]
+    local = cli(*command).stdout
+    cli(*command, "--fuse", "fuse", "-o", "out", "--scheduler", cluster.scheduler.address)
+    assert not Path("fuse").exists()
+    assert len(cluster.nthreads()) == 1
+    assert cli("cat", "out").stdout == local
+    assert len(local.splitlines()) == 49
+    assert spillmr.open_result("out").stats["counters"] == {"lines": 3000}
