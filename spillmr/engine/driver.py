@@ -12,11 +12,12 @@ from spillmr.engine import process
 from spillmr.engine.budget import default_memory
 from spillmr.engine.calls import running
 from spillmr.engine.context import RunContext
+from spillmr.engine.definition import checked_steps
 from spillmr.engine.directories import Directories
 from spillmr.engine.events import Reporter
 from spillmr.engine.finish import Outcome
 from spillmr.engine.kept import KeptWork, fingerprint_of
-from spillmr.engine.listing import Arguments, check_fields, check_job, list_files
+from spillmr.engine.listing import Arguments, list_files
 from spillmr.engine.machine import peak_resident_memory
 from spillmr.engine.monitor import Monitor
 from spillmr.engine.options import Options
@@ -64,10 +65,7 @@ class _Run:
         self._request, self._stack, self._reporter = request, stack, request.reporter
         self._options = options = request.options
         self._job = copy.copy(request.job)
-        check_fields(self._job)
-        self._steps = self._job.steps()
-        for step in self._steps:
-            check_job(step)
+        self._steps = checked_steps(self._job)
         self._delivers = type(self._job).deliver is not Job.deliver
         publishing = options.output is not None and not options.sample
         self._destination = Destination.of(options.output) if publishing else None
@@ -75,13 +73,17 @@ class _Run:
 
     def _output_format(self) -> str:
         asked, destination = self._options.output_format, self._destination
+        own = self._steps[-1].output_format
         if destination and destination.file_format:
+            # A job's verbatim lines are already in whatever format the file's name says.
+            if own == "text" and asked in (None, own) and destination.file_format != "parquet":
+                return own
             if asked not in (None, destination.file_format):
                 raise UsageError(
                     f"--output-format {asked} does not fit the name {destination.name}"
                 )
             return destination.file_format
-        chosen = asked or self._steps[-1].output_format
+        chosen = asked or own
         if chosen == "parquet" and not destination and not self._options.sample:
             raise UsageError("Parquet cannot go to standard output; name an output with -o")
         return "tsv" if self._options.sample else chosen

@@ -40,7 +40,7 @@ class Entry:
         if self.file.kind == "pipe":
             return os.urandom(16).hex()
         readings = dict.fromkeys(split.file.reading for split in self.splits)
-        # The working directory does not matter: the inode and the stamp say which file it is.
+        # The working directory matters only to relative paths, whose locations show it.
         placeless = [msgspec.structs.replace(reading, directory="") for reading in readings]
         return digest(placeless, list(map(_identity_of, self.splits)), self.chunked)
 
@@ -54,8 +54,8 @@ class Entry:
 
 def _identity_of(split: Split) -> tuple[object, ...]:
     file = split.file
-    input_name = file.reading.input_name
-    return input_name, file.path, file.size, file.inode, file.stamp, split.start, split.end
+    names = file.reading.input_name, file.path, file.location
+    return names, file.size, file.inode, file.stamp, split.start, split.end
 
 
 def weight_of(file: InputFile) -> int:

@@ -192,7 +192,7 @@ def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
         work = given
         if isinstance(work, bytes):
             process.before_imports()
-            work = shipping.unpack(work, own_process=True)
+            work = shipping.unpack_in_worker(work)
             process.after_imports()
         process.reuse_freed_memory(work.budget.share)
         work.start()
@@ -208,6 +208,7 @@ def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
         _flush_prints()
         with contextlib.suppress(OSError):
             connection.send(("failed", error))
+    connection.close()  # The job's threads may delay the exit while a task is being sent to us.
 
 
 def _flush_prints() -> None:

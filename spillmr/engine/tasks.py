@@ -17,7 +17,7 @@ from spillmr.engine.machine import peak_resident_memory
 from spillmr.engine.profiler import profiling
 from spillmr.errors import RecordTooLargeError
 from spillmr.inputs.places import Place
-from spillmr.job import Job, TaskContext, take_counters
+from spillmr.job import Job, TaskContext, set_context, take_counters
 from spillmr.results.survey import Survey
 from spillmr.results.writer import WrittenPart
 from spillmr.shuffle.runs import Spill, Storage
@@ -107,7 +107,7 @@ class Work:
 
     def _enter(self, number: int) -> None:
         context = TaskContext(number, self.budget.for_the_job, self.storage.scratch, self.combine)
-        vars(self.job)["context"] = context
+        set_context(self.job, context)
 
     def attempt(self, task: Task, progress: Progress) -> Report:
         began, report = time.perf_counter(), Report(size=task.size)
