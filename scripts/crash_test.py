@@ -1,0 +1,304 @@
+"""Kill spillmr at random moments, resume it, and check that nothing is ever wrong or left behind.
+
+    python scripts/crash_test.py [--kills 200] [--seed 0]
+
+Each round changes the input under an existing result, kills up to four runs with SIGKILL (the main
+process or a worker), and lets a last one finish. All the while a thread reads the output, which
+must be the old result or the new one. The expected results are computed here, in plain Python.
+The seed fixes the inputs and the choice of moments; the system's scheduling adds its own chance.
+Linux only: workers are found in /proc.
+"""
+
+import argparse
+import contextlib
+import gzip
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+FILES = 4
+LINES_IN_A_FILE = 1500
+ORPHAN_SECONDS = 10
+HANG_SECONDS = 300
+
+PIPELINE = """
+import spillmr
+
+class Words(spillmr.Job):
+    reducer = spillmr.Sum()
+
+    def mapper(self, path, line):
+        for word in line.split():
+            yield word, 1
+
+class WordsByCount(spillmr.Job):
+    def mapper(self, word, count):
+        yield count, word
+
+    def reducer(self, count, words):
+        yield count, len(list(words))
+
+job = spillmr.Pipeline(Words(), WordsByCount())
+"""
+
+
+class Failure(Exception):
+    """A promise was broken."""
+
+
+def as_rows(counts: Counter) -> list[str]:
+    return sorted(f"{key}\t{count}" for key, count in counts.items())
+
+
+def word_counts(lines: list[str]) -> list[str]:
+    return as_rows(Counter(" ".join(lines).split()))
+
+
+def words_by_count(lines: list[str]) -> list[str]:
+    return as_rows(Counter(Counter(" ".join(lines).split()).values()))
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    arguments: str
+    expected: Callable[[list[str]], list[str]]
+    output: str = "out"
+    compressed: bool = False
+    ordered: bool = False
+    """Whether the parts, one after the other, must be in the expected order."""
+
+
+SCENARIOS = [
+    Scenario("wordcount", "wordcount --overwrite", word_counts),
+    Scenario("pipeline", "pipeline.py --overwrite", words_by_count),
+    Scenario("incremental", "wordcount --incremental", word_counts),
+    Scenario("sort", "sort --overwrite --scratch scratch", sorted, ordered=True),
+    Scenario("one file", "sort --overwrite", sorted, "out.txt", ordered=True),
+    Scenario("gzip", "wordcount --overwrite", word_counts, compressed=True),
+]
+
+
+def children_of(parent: int) -> list[int]:
+    children = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            state, its_parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+            if int(its_parent) == parent and state != "Z":
+                children.append(int(pid))
+    return sorted(children)
+
+
+def follow_log(run: subprocess.Popen[str], lines: int) -> str:
+    """Read that many lines, or until the last phase ends. Returns what the run is doing then."""
+    assert run.stderr
+    phase = "start-up"
+    for line in islice(run.stderr, lines):
+        if started := re.search(r"(\w+): started$", line):
+            phase = started[1]
+        elif re.search(r"(\d|WordsByCount) reduce: \d+ tasks run", line):
+            return "publishing"
+    return phase
+
+
+def snapshot(output: Path) -> list[str] | None:
+    """The result's lines at one instant; None if it was replaced while they were read."""
+    if output.suffix:
+        return output.read_text().splitlines()
+    held = os.open(output, os.O_RDONLY)  # So that no other directory can take its inode.
+    try:
+        try:
+            (output / "_SUCCESS").stat()
+            (output / "_manifest.json").stat()
+            lines = "".join(part.read_text() for part in sorted(output.glob("part-*"))).splitlines()
+        except FileNotFoundError as error:
+            lines = [f"missing: {error.filename}"]
+        return lines if os.path.samestat(os.fstat(held), output.stat()) else None
+    finally:
+        os.close(held)
+
+
+class Site:
+    """One scenario's directory, with its input and its result."""
+
+    def __init__(self, scenario: Scenario, path: Path, rng: random.Random, tally: Counter) -> None:
+        self._scenario, self._path, self._rng, self._tally = scenario, path, rng, tally
+        self._output = path / scenario.output
+        self._files: dict[int, list[str]] = {}
+        self._words = ["".join(rng.choices("abcdefgh", k=4)) for _ in range(2000)]
+        (path / "in").mkdir(parents=True)
+        (path / "pipeline.py").write_text(PIPELINE)
+        for number in range(FILES):
+            self._write_input(number)
+        self._log_lines = self._run_to_the_end()
+        self._check(self._expected())
+
+    def _write_input(self, number: int) -> None:
+        lines = [" ".join(self._rng.choices(self._words, k=6)) for _ in range(LINES_IN_A_FILE)]
+        self._files[number] = lines
+        data = "".join(line + "\n" for line in lines).encode()
+        if self._scenario.compressed:
+            (self._path / f"in/{number}.gz").write_bytes(gzip.compress(data))
+        else:
+            (self._path / f"in/{number}").write_bytes(data)
+
+    def _expected(self) -> list[str]:
+        return self._scenario.expected([line for lines in self._files.values() for line in lines])
+
+    def round(self, kills: int) -> None:
+        old = self._expected()
+        for number in self._rng.sample(range(FILES), FILES - 1):
+            self._write_input(number)
+        new = self._expected()
+        with self._watching(old, new):
+            finished = False
+            while kills and not finished:
+                finished = self._run_and_kill()
+                self._check(old, new)
+                kills -= 1
+            if not finished:
+                self._run_to_the_end()
+        self._check(new)
+        self._check_nothing_is_left()
+
+    @contextlib.contextmanager
+    def _started(self) -> Iterator[subprocess.Popen[str]]:
+        job, *options = self._scenario.arguments.split()
+        command = [sys.executable, "-m", "spillmr", "run", job, "in", "-o", self._scenario.output]
+        shared = "--resume --verbose --workers 2 --reducers 3 --split-size 24K --memory 512M"
+        with subprocess.Popen(
+            [*command, *options, *shared.split()], cwd=self._path, stderr=subprocess.PIPE, text=True
+        ) as run:
+            watchdog = threading.Timer(HANG_SECONDS, run.terminate)
+            watchdog.start()
+            try:
+                yield run
+            finally:
+                watchdog.cancel()
+                run.kill()
+
+    def _run_to_the_end(self) -> int:
+        """Returns the number of lines that the run logged."""
+        with self._started() as run:
+            log = run.communicate()[1]
+        if run.returncode:
+            raise Failure(f"a run that nothing killed exited {run.returncode}:\n{log}")
+        return len(log.splitlines())
+
+    def _run_and_kill(self) -> bool:
+        """Kill a moment after a random line of the log. Returns whether the run still finished."""
+        rng = self._rng
+        lines, delay = rng.randrange(self._log_lines), rng.expovariate(300)
+        if rng.random() < 0.15:  # Publishing is brief and matters most, so it gets extra kills.
+            lines = sys.maxsize
+        at_a_worker, choice = rng.random() < 0.4, rng.random()
+        with self._started() as run:
+            phase = follow_log(run, lines)
+            time.sleep(delay if lines else choice / 2)
+            workers = children_of(run.pid) if at_a_worker else []
+            victim = workers[int(choice * len(workers))] if workers else run.pid
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(victim, signal.SIGKILL)
+                self._tally[f"kills of a worker during {phase}"] += bool(workers)
+            log = self._wait_for_all(run)
+        if run.returncode == -signal.SIGKILL and not workers:
+            self._tally[f"kills of the main process during {phase}"] += 1
+        elif run.returncode:
+            raise Failure(f"the run exited {run.returncode}:\n{log}")
+        return run.returncode == 0
+
+    def _wait_for_all(self, run: subprocess.Popen[str]) -> str:
+        """Workers share the main process's standard error, so it closes when the last one ends."""
+        run.wait()
+        try:
+            return run.communicate(timeout=ORPHAN_SECONDS)[1]
+        except subprocess.TimeoutExpired:
+            raise Failure("a worker outlived the main process") from None
+
+    def _check(self, *allowed: list[str]) -> None:
+        try:
+            lines = snapshot(self._output)
+        except FileNotFoundError:
+            raise Failure("there was no result") from None
+        if lines is not None:
+            self._tally["readings of the output"] += 1
+            if (lines if self._scenario.ordered else sorted(lines)) not in allowed:
+                raise Failure(f"a wrong or partial result of {len(lines)} lines: {lines[:3]}")
+
+    @contextlib.contextmanager
+    def _watching(self, *allowed: list[str]) -> Iterator[None]:
+        done, failures = threading.Event(), []
+
+        def watch() -> None:
+            try:
+                while not done.wait(0.05):
+                    self._check(*allowed)
+            except Exception as failure:
+                failures.append(failure)
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+        if failures:
+            raise failures[0]
+
+    def _check_nothing_is_left(self) -> None:
+        left = [*self._path.glob(".spillmr/**/*"), *self._path.glob("scratch/**/*")]
+        if "--incremental" in self._scenario.arguments:
+            # A workspace with its lock, marker, journal and two directories; a spill for each task.
+            tasks = sum(-(-file.stat().st_size // (24 << 10)) for file in self._path.glob("in/*"))
+            if len(left) == 6 + tasks:
+                return
+        if left:
+            raise Failure(f"scratch was left: {[str(path) for path in left]}")
+
+
+def kills_in(tally: Counter) -> int:
+    return sum(count for what, count in tally.items() if what.startswith("kills"))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    tally: Counter[str] = Counter()
+    sites: dict[Scenario, Site] = {}
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as directory:
+        while (left := arguments.kills - kills_in(tally)) > 0:
+            scenario = SCENARIOS[(arguments.seed + tally["rounds"]) % len(SCENARIOS)]
+            rng = random.Random(f"{arguments.seed} {tally['rounds']}")
+            tally["rounds"] += 1
+            try:
+                if scenario not in sites:
+                    sites[scenario] = Site(scenario, Path(directory, scenario.name), rng, tally)
+                sites[scenario].round(min(rng.randint(1, 4), left))
+            except Failure as failure:
+                print(f"FAILED in round {tally['rounds']} ({scenario.name}): {failure}")
+                return 1
+            print(f"{kills_in(tally)} kills so far ({scenario.name})", file=sys.stderr)
+    for what, count in sorted((+tally).items()):
+        print(f"{count:7,}  {what}")
+    seconds = time.monotonic() - began
+    print(f"{kills_in(tally)} kills in {seconds:.0f} s: no wrong result, orphan or leaked scratch")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
