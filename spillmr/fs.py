@@ -19,6 +19,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _WRITE_BACK_BYTES = 8 * MIB
+_CACHED_BYTES = 48 * MIB
 _SYNC_FILE_RANGE_WRITE = 2
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2  # Linux's flag; macOS's RENAME_SWAP has the same value.
@@ -75,6 +76,9 @@ class NewFile:
         if sys.platform == "linux":
             span = ctypes.c_int64(self._flushed), ctypes.c_int64(self.size - self._flushed)
             libc.sync_file_range(self._descriptor, *span, _SYNC_FILE_RANGE_WRITE)
+            # A large result would push the runs, and everyone else's files, out of the page cache.
+            if (done := self._flushed - _CACHED_BYTES) > 0:
+                os.posix_fadvise(self._descriptor, 0, done, os.POSIX_FADV_DONTNEED)
         self._flushed = self.size
 
     def __enter__(self) -> Self:
