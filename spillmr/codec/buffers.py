@@ -1,5 +1,6 @@
 """Zero-copy views between Arrow's binary arrays and numpy, and tricks on their bytes."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,13 +72,21 @@ def spans(data: Any, starts: Numbers, ends: Numbers) -> Column:
 
 
 def take(column: Column, rows: Numbers) -> Column:
-    """`column[rows]`. Numpy moves values of one width two to three times as fast as Arrow."""
-    if len(rows) > 1000 and column.type == pa.binary() and not column.null_count:
+    """`column[rows]`, unchecked."""
+    if len(rows) * 8 < len(column) or len(rows) < 1000:
+        return pc.take(column, rows, boundscheck=False)
+    return taker(column)(rows)
+
+
+def taker(column: Column) -> Callable[[Numbers], Column]:
+    """`take` for many calls. Numpy moves values of one width over twice as fast as Arrow."""
+    if column.type == pa.binary() and len(column) and not column.null_count:
         data = bytes_of(column)
         width, remainder = divmod(len(data), len(column))
         if width and not remainder and (lengths_of(column) == width).all():
-            return binary_from_records(data.view(f"V{width}").take(rows))
-    return pc.take(column, rows, boundscheck=False)
+            records = data.view(f"V{width}")
+            return lambda rows: binary_from_records(records.take(rows))
+    return lambda rows: pc.take(column, rows, boundscheck=False)
 
 
 def load_words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
@@ -86,8 +95,11 @@ def load_words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
         data = np.concatenate([data, np.zeros(8, np.uint8)])
     last = len(data) - 8
     unaligned: Numbers = np.ndarray((last + 1,), "V8", data, strides=(1,))
-    words = unaligned[np.minimum(starts, last, dtype=np.intp)].view(">u8").astype(np.uint64)
-    if len(late := np.flatnonzero(starts > last)):
+    late = np.flatnonzero(starts > last)
+    positions = starts.astype(np.intp)
+    positions[late] = last
+    words = unaligned[positions].view(">u8").astype(np.uint64)
+    if len(late):
         words[late] <<= (np.minimum(starts[late] - last, 7) * 8).astype(np.uint64)
     if len(words) and lengths.min() < 8:
         words &= leading_bytes(lengths)

@@ -1,19 +1,24 @@
 """Python values as Arrow columns, and back, with their types intact.
 
 A column has a scalar type only if every value has exactly that type or is None. A struct holds
-tuples and a list holds lists. Anything else is pickled, value by value, into `large_binary`.
+tuples, a list holds lists, and dicts with the same keys are a struct in a list of one.
+Anything else is pickled, value by value, into `large_binary`.
 """
 
+import contextlib
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
-from operator import attrgetter, itemgetter
+from functools import lru_cache
+from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from spillmr.codec.buffers import Column
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.frozen import Pickled, dumps, thaw
 from spillmr.errors import JobError
 
@@ -34,6 +39,7 @@ _ARROW_TYPES = {
     datetime: TIMESTAMP,
 }
 PLAIN_TYPES = {*_ARROW_TYPES.values(), pa.null()}
+_QUICK_IN_LISTS = {pa.int64(), pa.float64(), pa.string(), pa.binary()}
 _tzinfo, _fold = attrgetter("tzinfo"), attrgetter("fold")
 
 
@@ -58,13 +64,48 @@ def typed_column(values: list[Any]) -> Column | None:
     if kind is type(None):
         return pa.nulls(len(values))
     if kind is tuple and not nones and len(set(map(len, values))) == 1:
-        fields = [to_column(list(map(itemgetter(i), values))) for i in range(len(values[0]))]
+        items, width = list(chain.from_iterable(values)), len(values[0])
+        fields = [to_column(items[position::width]) for position in range(width)]
         return tuple_column(fields, len(values))
+    if kind is dict and not nones:
+        return _dict_column(values)
+    if kind is str and not nones:
+        return text_column(values)
+    if kind is int and not nones:
+        return _int_column(values)
     if kind is datetime:
         present = list(filter(None, values))
         if any(map(_tzinfo, present)) or any(map(_fold, present)):
             return None
     return _scalar_column(values, kind) if kind in _ARROW_TYPES else None
+
+
+def _dict_column(values: list[dict[Any, Any]]) -> Column | None:
+    names, width = list(values[0]), len(values[0])
+    if not names or not all(type(name) is str and name.isprintable() for name in names):
+        return None
+    found = list(chain.from_iterable(values))
+    if found != names * len(values) or list(map(type, found)).count(str) != len(found):
+        return None
+    items = list(chain.from_iterable(map(dict.values, values)))
+    fields = [to_column(items[position::width]) for position in range(width)]
+    return pa.FixedSizeListArray.from_arrays(tuple_column(fields, len(values), names), 1)
+
+
+def is_dicts(column: Column) -> bool:
+    return pa.types.is_fixed_size_list(column.type)
+
+
+def make_dicts(names: Sequence[str], columns: Iterable[Column]) -> Iterator[dict[str, Any]]:
+    return map(_dict_maker(len(names))(*names), *map(to_python, columns))
+
+
+@lru_cache(16)
+def _dict_maker(width: int) -> Callable[..., Callable[..., dict[str, Any]]]:
+    """A dict display is three times as fast as `dict(zip(...))`. Names are passed, not pasted."""
+    names, cells = (", ".join(f"{letter}{i}" for i in range(width)) for letter in "nc")
+    items = ", ".join(f"n{i}: c{i}" for i in range(width))
+    return eval(compile(f"lambda {names}: lambda {cells}: {{{items}}}", "<spillmr>", "eval"))
 
 
 def _scalar_column(values: list[Any], kind: type) -> Column | None:
@@ -81,14 +122,33 @@ def _scalar_column(values: list[Any], kind: type) -> Column | None:
     return column
 
 
-def int_column(values: list[int]) -> Column:
-    """`to_column` for values that are known to be exactly `int`."""
+def text_column(texts: list[Any]) -> Column:
+    """A string column; `TypeError` if any is not text. Joining is quicker than Arrow's own way."""
+    data = ("\0".join(texts) + "\0").encode("utf-8", "surrogatepass")
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
+    if len(ends) != len(texts):
+        return _scalar_column(list(map(str.__str__, texts)), str)
+    return buffers.drop_last_byte(buffers.ending_at(data, ends + 1)).view(pa.string())
+
+
+def _int_column(values: list[int]) -> Column | None:
     try:
-        if values[0] is values[-1] and values.count(values[0]) == len(values):
-            return pa.array(np.full(len(values), values[0], np.int64))
         return pa.array(np.fromiter(values, np.int64, len(values)))
     except OverflowError:
-        return pickled_column(values)
+        return None
+
+
+def int_column(values: list[int]) -> Values:
+    """For values that are known to be exactly `int`: a column, if they fit one."""
+    column = _int_column(values)
+    return values if column is None else column
+
+
+def constant_column(value: Any, size: int) -> Column:
+    one = to_column([value])
+    if one.type == pa.int64():
+        return pa.array(np.full(size, value, np.int64))
+    return pa.nulls(size) if value is None else one.take(np.zeros(size, np.int32))
 
 
 def pickled_column(values: list[Any]) -> Column:
@@ -119,6 +179,8 @@ def to_python(column: Values) -> list[Any]:
     if isinstance(column, list):
         return thaw(column)
     if column.type == PICKLED:
+        if not column.null_count:
+            return list(map(pickle.loads, column.to_pylist()))
         return [None if data is None else pickle.loads(data) for data in column.to_pylist()]
     if is_tuples(column):
         fields = [to_python(field) for field in fields_of(column)]
@@ -127,10 +189,11 @@ def to_python(column: Values) -> list[Any]:
             valid = column.is_valid().to_pylist()
             return [row if present else None for row, present in zip(rows, valid, strict=True)]
         return rows
+    if is_dicts(column):
+        return list(make_dicts(column.type.value_type.names, fields_of(column.flatten())))
     if pa.types.is_list(column.type):
-        items, edges = to_python(column.flatten()), column.offsets.to_numpy()
-        edges = (edges - edges[0]).tolist()
-        return list(map(items.__getitem__, map(slice, edges, edges[1:])))
+        edges = column.offsets.to_numpy()
+        return to_lists(column.flatten(), edges - edges[0])
     if not column.null_count and column.type in (pa.int64(), pa.float64(), TIMESTAMP, pa.date32()):
         return column.to_numpy(zero_copy_only=False).tolist()
     try:
@@ -138,6 +201,15 @@ def to_python(column: Values) -> list[Any]:
     except UnicodeDecodeError:
         encoded = column.view(pa.binary()).to_pylist()
         return [None if data is None else data.decode("utf-8", "surrogatepass") for data in encoded]
+
+
+def to_lists(column: Column, edges: Numbers) -> list[list[Any]]:
+    """The values between each two edges, as a list."""
+    if column.type in _QUICK_IN_LISTS:
+        with contextlib.suppress(UnicodeDecodeError):
+            return pa.ListArray.from_arrays(edges.astype(np.int32), column).to_pylist()
+    items = to_python(column)
+    return [items[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
 def concat(columns: Sequence[Column]) -> Column:
@@ -151,6 +223,13 @@ def concat(columns: Sequence[Column]) -> Column:
         if len({kind.num_fields for kind in kinds}) == 1:
             fields = [concat(same) for same in zip(*map(fields_of, columns), strict=True)]
             return tuple_column(fields, sum(map(len, columns)), field_names(columns[0]) or ())
+    elif all(map(is_dicts, columns)):
+        if len({tuple(kind.value_type.names) for kind in kinds}) == 1:
+            same = zip(*(fields_of(column.flatten()) for column in columns), strict=True)
+            rows = pa.StructArray.from_arrays(
+                list(map(concat, same)), columns[0].type.value_type.names
+            )
+            return pa.FixedSizeListArray.from_arrays(rows, 1)
     elif all(map(pa.types.is_list, kinds)):
         lengths = np.concatenate([[0], *(column.value_lengths() for column in columns)])
         items = concat([column.flatten() for column in columns])

@@ -12,10 +12,14 @@ from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import (
     TIMESTAMP,
     Values,
+    field_names,
     fields_of,
     is_tuples,
     pickled_column,
+    text_column,
+    to_column,
     to_python,
+    tuple_column,
     typed_column,
 )
 
@@ -28,7 +32,7 @@ def encode_keys(given: Values) -> tuple[Column, Column | None]:
     """Key bytes, and the keys themselves (their spelling) unless the bytes tell it."""
     if isinstance(given, list):
         try:
-            given = _text_keys(given)
+            given = text_column(given)
         except TypeError:
             column = typed_column(given)
             if column is None:
@@ -41,17 +45,15 @@ def encode_keys(given: Values) -> tuple[Column, Column | None]:
     elif given.type == pa.large_binary():
         return _each(keys.encode_key, to_python(given)), given
     else:
-        return encode_elements(given), given
+        return encode_elements(given), None if _is_text_tuples(given) else given
     return (encoded.fill_null(keys.NONE), given) if given.null_count else (encoded, None)
 
 
-def _text_keys(texts: list[Any]) -> Column:
-    """A string column; `TypeError` if any key is not text. Joining is the quickest check."""
-    data = ("\0".join(texts) + "\0").encode("utf-8", "surrogatepass")
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
-    if len(ends) != len(texts):
-        return _each(keys.encode_key, texts).view(pa.string())
-    return buffers.drop_last_byte(buffers.ending_at(data, ends + 1)).view(pa.string())
+def _is_text_tuples(column: Column) -> bool:
+    if not is_tuples(column) or column.null_count or field_names(column):
+        return False
+    fields = fields_of(column)
+    return bool(fields) and all(f.type == pa.string() and not f.null_count for f in fields)
 
 
 def _plain_text(given: list[Any]) -> list[Any]:
@@ -67,17 +69,39 @@ def decode_keys(encoded: Column, spelling: Column | None) -> Column:
     """The keys that `encode_keys` was given."""
     if spelling is not None:
         return spelling
-    tagged = first_bytes(encoded) == keys.BYTES[0]
-    if not tagged.any():
+    if buffers.bytes_of(encoded).max(initial=0) < keys.BYTES[0]:
         return encoded.view(pa.string())
-    if tagged.all():
+    tags = first_bytes(encoded)
+    if (tags < keys.BYTES[0]).all():
+        return encoded.view(pa.string())
+    if (tags == keys.BYTES[0]).all():
         return buffers.drop_first_byte(encoded)
-    return pickled_column(
-        [
-            key[1:] if key[:1] == keys.BYTES else key.decode("utf-8", "surrogatepass")
-            for key in encoded.to_pylist()
-        ]
-    )
+    tuples = _decode_tuples(encoded) if (tags == keys.TUPLE[0]).all() else None
+    return to_column(list(map(_decode, encoded.to_pylist()))) if tuples is None else tuples
+
+
+def _decode_tuples(encoded: Column) -> Column | None:
+    """Tuples of text, unless their lengths differ or any holds an escape."""
+    data, offsets = buffers.bytes_of(encoded), buffers.offsets_of(encoded)
+    offsets = offsets - offsets[0]
+    ends = np.flatnonzero(data <= keys.MORE[0])
+    step = len(ends) // len(encoded)
+    if data.take(ends).any() or not np.array_equal(ends[step - 1 :: step], offsets[1:] - 1):
+        return None
+    before = [offsets[:-1], *(ends[field::step] for field in range(step - 2))]
+    fields = [buffers.spans(data, start + 2, ends[at::step]) for at, start in enumerate(before)]
+    return tuple_column([field.view(pa.string()) for field in fields], len(encoded))
+
+
+def _decode(key: bytes) -> str | bytes | tuple[str, ...]:
+    if key[:1] == keys.BYTES:
+        return key[1:]
+    if key[:1] != keys.TUPLE:
+        return key.decode("utf-8", "surrogatepass")
+    fields = [field[1:] for field in key[1:].split(keys.END)[:-2]]
+    for plain, escaped in reversed(keys.ESCAPES):
+        fields = [field.replace(escaped, plain) for field in fields]
+    return tuple(field.decode("utf-8", "surrogatepass") for field in fields)
 
 
 def first_bytes(encoded: Column) -> Numbers:
@@ -85,7 +109,8 @@ def first_bytes(encoded: Column) -> Numbers:
     data, offsets = buffers.bytes_of(encoded), buffers.offsets_of(encoded)
     if not len(data):
         return np.zeros(len(encoded), np.uint8)
-    return data.take(offsets[:-1] - offsets[0], mode="clip") * (offsets[1:] > offsets[:-1])
+    starts = np.subtract(offsets[:-1], offsets[0], dtype=np.intp)
+    return data.take(starts, mode="clip") * (offsets[1:] > offsets[:-1])
 
 
 def encode_elements(given: Values, descending: bool = False) -> Column:

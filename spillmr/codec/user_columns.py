@@ -13,9 +13,13 @@ from spillmr.codec.columns import (
     PLAIN_TYPES,
     TIMESTAMP,
     Values,
+    constant_column,
     fields_of,
+    is_dicts,
     is_tuples,
+    pickled_column,
     to_column,
+    to_python,
     tuple_column,
 )
 from spillmr.errors import JobError
@@ -47,21 +51,25 @@ _OBJECTS = _ObjectType()
 
 
 def expose(column: Column) -> Column:
-    """The column with its pickles as an extension type, whose `to_pylist` gives the objects."""
-    if not _holds_pickles(column.type):
+    """The column with pickles and dicts as an extension type, whose `to_pylist` restores them."""
+    if not _holds_objects(column.type):
         return column
     if is_tuples(column):
         names = [field.name for field in column.type]
         return tuple_column(list(map(expose, fields_of(column))), len(column), names)
+    if is_dicts(column):
+        column = pickled_column(to_python(column))
     if pa.types.is_list(column.type):
         offsets = column.offsets.to_numpy()
         return pa.ListArray.from_arrays(offsets - offsets[0], expose(column.flatten()))
     return pa.ExtensionArray.from_storage(_OBJECTS, column)
 
 
-def _holds_pickles(kind: pa.DataType) -> bool:
+def _holds_objects(kind: pa.DataType) -> bool:
     children = (kind.field(i).type for i in range(kind.num_fields))
-    return kind == PICKLED or any(map(_holds_pickles, children))
+    return (
+        kind == PICKLED or pa.types.is_fixed_size_list(kind) or any(map(_holds_objects, children))
+    )
 
 
 def adopt(given: Any, size: int | None = None) -> Values:
@@ -77,8 +85,7 @@ def adopt(given: Any, size: int | None = None) -> Values:
     if not _is_array(given):
         if size is None:
             raise JobError(f"a batch's keys must be an array, not {type(given).__name__}")
-        constant = to_column([given.as_py() if isinstance(given, pa.Scalar) else given])
-        return pa.nulls(size) if given is None else constant.take(np.zeros(size, np.int32))
+        return constant_column(given.as_py() if isinstance(given, pa.Scalar) else given, size)
     if size is not None and len(given) != size:
         raise JobError(f"a batch has {size} keys but a column of {len(given)} values")
     if isinstance(given, np.ndarray):

@@ -86,10 +86,10 @@ class Budget:
 
     @property
     def hash_window(self) -> int:
-        return min(self.share // 5, 32 * MIB)
+        return min(self.share // 6, 32 * MIB)
 
     def table(self, expected_weight: int) -> int:
-        """The map side's table. Small ones sort in the cache, but must not outnumber fan-in."""
+        """The map side's table. Small ones sort faster, but must not outnumber fan-in."""
         fan_in = clamp(self.share // (3 * MIB), 2, 128)
         return clamp(expected_weight // fan_in, _CACHED_TABLE, min(self.share // 3, 256 * MIB))
 

@@ -14,7 +14,7 @@ from spillmr.engine.calls import as_generator, running
 from spillmr.engine.collect import Collector
 from spillmr.engine.folds import Fold, fold_of
 from spillmr.engine.reduce_forms import SLICE_ROWS, GroupBatch, slices_of
-from spillmr.errors import brief
+from spillmr.errors import JobError, brief
 from spillmr.job import Job
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.spiller import Combining
@@ -67,7 +67,14 @@ def _outputs(combiner: Any, groups: GroupBatch, slice_bytes: int) -> Iterator[tu
     key = None
     with running(lambda: f"the combiner failed on key {brief(key)}"):
         for piece in slices_of(groups, slice_bytes):
-            iterators = piece.iterators(0, len(piece.keys))
-            for number, key, values in zip(count(piece.first_group), piece.keys, iterators):
-                for value in combiner(key, values):
+            for number, key, values in zip(count(piece.first_group), piece.keys, piece.values):
+                for value in combiner(key, iter(values)):
+                    if type(value) is tuple and type(values[0]) is not tuple:
+                        _refuse_pair(key, value)
                     yield number, value
+
+
+def _refuse_pair(key: Any, value: tuple[Any, ...]) -> None:
+    """Other tools' combiners yield pairs. A small number may be the key by chance; text is not."""
+    if len(value) == 2 and value[0] is key and isinstance(key, str | tuple):
+        raise JobError("the combiner yielded (key, value); it must yield only the value")

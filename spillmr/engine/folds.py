@@ -170,6 +170,14 @@ class _Extreme(Fold):
         positions, _ = _best_first(ranks, greatest)
         return buffers.take(states, positions[Groups(groups.ids[positions], groups.count).firsts])
 
+    def finish(self, states: Column) -> Values:
+        """A group in which every `by` was None has kept its first value, but has no answer."""
+        ranks = None if self.declared.by is None else to_column(select(states, self.declared.by))
+        if ranks is None or not (ranks.null_count or ranks.type == PICKLED):
+            return states
+        pairs = zip(to_python(states), to_python(ranks), strict=True)
+        return [None if rank is None else state for state, rank in pairs]
+
 
 def _ordered_bits(floats: Numbers) -> Numbers:
     return (ordered_doubles(floats) ^ keys.SIGN_BIT).view(np.int64)

@@ -1,5 +1,6 @@
 """A map task: read splits, call the job's mapper, and spill what it yields."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, islice, repeat
@@ -34,10 +35,9 @@ from spillmr.inputs.reading import InputFile, Reading
 from spillmr.inputs.records import read_batches
 from spillmr.inputs.splits import Limits
 from spillmr.job import take_counters
-from spillmr.results.writer import Pairs
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Spill
-from spillmr.shuffle.spiller import Combining, Spiller
+from spillmr.shuffle.spiller import Combining, Spiller, TableSizes
 from spillmr.units import KIB, MIB, format_size
 
 _MOST_PAIRS = 16_384
@@ -86,7 +86,8 @@ class _MapTask:
         self._fold = map_side_fold(work.job) if work.combine else None
         combining = combining_of(work.job, budget.python_batch) if work.combine else Combining()
         layout = work.partitioning.layout
-        self._spiller = Spiller(work.storage, layout, combining, work.table, budget.hash_window)
+        sizes = TableSizes(work.table, budget.table(sys.maxsize), budget.hash_window)
+        self._spiller = Spiller(work.storage, layout, combining, sizes)
         self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS)
         self._done = self._done_before = 0.0
 

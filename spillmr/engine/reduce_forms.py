@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from operator import length_hint
+from operator import is_, length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from spillmr.aggregates import is_declared
 from spillmr.codec.buffers import Column, Numbers, take
-from spillmr.codec.columns import Values, concat, cut_by_size, to_column, to_python
+from spillmr.codec.columns import Values, concat, cut_by_size, to_column, to_lists, to_python
+from spillmr.codec.key_columns import encode_keys
 from spillmr.codec.user_columns import adopt, expose
 from spillmr.engine.budget import Budget
 from spillmr.engine.calls import Guarded, as_generator, running
@@ -22,7 +23,7 @@ from spillmr.job import Job
 from spillmr.results.writer import Pairs
 from spillmr.shuffle.rows import Groups, Rows, SortedRows
 
-SLICE_ROWS = 8192
+SLICE_ROWS = 4096
 
 
 @dataclass
@@ -47,28 +48,23 @@ class GroupBatch:
 
 
 class Slice(NamedTuple):
-    """Part of a `GroupBatch` as Python objects. Group i is `values[edges[i]:edges[i + 1]]`."""
+    """Part of a `GroupBatch` as Python objects."""
 
     first_group: int
     keys: list[Any]
-    values: list[Any]
-    edges: list[int]
+    values: list[list[Any]]
     continues: bool
-
-    def iterators(self, start: int, stop: int) -> Iterator[Iterator[Any]]:
-        ranges = map(slice, self.edges[start:stop], self.edges[start + 1 :])
-        return map(iter, map(self.values.__getitem__, ranges))
+    key_column: Column
 
 
 def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
     for start, stop in cut_by_size(batch.values, size, SLICE_ROWS):
         first = int(batch.starts.searchsorted(start, "right")) - 1
         end = int(batch.starts.searchsorted(stop))
-        edges = [0, *(batch.starts[first + 1 : end] - start).tolist(), stop - start]
+        edges = np.append(np.maximum(batch.starts[first:end], start), stop) - start
         continues = bool(batch.starts[first] < start) or (not start and batch.continues)
-        keys, values = to_python(batch.keys[first:end]), to_python(batch.values[start:stop])
-        yield Slice(first, keys, values, edges, continues)
-        del keys, values
+        keys, values = batch.keys[first:end], batch.values[start:stop]
+        yield Slice(first, to_python(keys), to_lists(values, edges), continues, keys)
 
 
 def _group_batches(merged: Iterable[SortedRows]) -> Iterator[GroupBatch]:
@@ -154,6 +150,30 @@ def _same(given: Values, keys: Column) -> bool:
     return not isinstance(given, list) and (given is keys or given.equals(keys))
 
 
+class _ExpectedKeys:
+    """Most reducers yield each key once, as it came. Their keys need not be made a column again."""
+
+    def __init__(self) -> None:
+        self._keys: list[Any] | None = []
+        self._columns: list[Column] = []
+
+    def add(self, keys: list[Any], column: Column) -> None:
+        if self._keys is not None:
+            self._keys += keys
+            self._columns.append(column)
+            if len(self._keys) > 8 * SLICE_ROWS:  # It drops keys, and yields too few to tell.
+                self._keys, self._columns = None, []
+
+    def pairs(self, keys: list[Any], values: Values) -> Pairs:
+        count = len(keys)
+        if self._keys is None or len(self._keys) < count or not all(map(is_, keys, self._keys)):
+            self._keys, self._columns = None, []
+            return Pairs(keys, values)
+        column = concat(self._columns)
+        self._keys, self._columns = self._keys[count:], [column[count:]]
+        return Pairs(column[:count], values, encode_keys(column[:count])[0])
+
+
 class _PythonReducer:
     """Calls `reducer` for each key. Between calls, only C iterators run."""
 
@@ -163,6 +183,7 @@ class _PythonReducer:
         self._slices = Guarded(chain.from_iterable(slices_of(b, self._limit) for b in batches))
         self._slice: Slice | None = None
         self._next_group = 0
+        self._expected = _ExpectedKeys()
         self._keys: list[Any] = []
         self._keys_left: Iterator[Any] = iter(())
 
@@ -175,7 +196,7 @@ class _PythonReducer:
                     batch = next(batches, None)
                 if batch is None:
                     break
-                yield Pairs(to_python(batch[0]), batch[1])
+                yield self._expected.pairs(*batch)
 
     def _failure(self) -> str:
         at = len(self._keys) - length_hint(self._keys_left) - 1
@@ -193,7 +214,8 @@ class _PythonReducer:
         self._slice = next(self._slices, None)
         while (piece := self._slice) is not None:
             first, last = self._next_group, len(piece.keys) - 1
-            yield self._call(piece.keys[first:last], piece.iterators(first, last))
+            self._expected.add(piece.keys[first:], piece.key_column[first:])
+            yield self._call(piece.keys[first:last], map(iter, piece.values[first:last]))
             # The slice's last group may go on in later ones, so its values are streamed.
             lists = self._lists_of_last_group(piece)
             key = piece.keys[last]
@@ -204,7 +226,7 @@ class _PythonReducer:
             self._slices.check()
 
     def _lists_of_last_group(self, piece: Slice) -> Iterator[list[Any]]:
-        yield piece.values[piece.edges[-2] :]
+        yield piece.values[-1]
         del piece
         while True:
             self._slice = None
@@ -212,7 +234,7 @@ class _PythonReducer:
             self._next_group = int(following is not None and following.continues)
             if following is None or not following.continues:
                 return
-            yield following.values[: following.edges[1]]
+            yield following.values[0]
             if len(following.keys) > 1:
                 return
 

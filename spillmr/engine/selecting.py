@@ -5,7 +5,15 @@ from typing import Any
 
 from spillmr.aggregates import By, Selector
 from spillmr.codec.buffers import Column
-from spillmr.codec.columns import Values, cut_by_size, field_names, is_tuples, to_python
+from spillmr.codec.columns import (
+    PICKLED,
+    Values,
+    cut_by_size,
+    field_names,
+    is_dicts,
+    is_tuples,
+    to_python,
+)
 from spillmr.codec.key_columns import encode_elements
 from spillmr.engine.calls import running
 from spillmr.errors import brief
@@ -24,6 +32,8 @@ def select(values: Values, selector: Selector) -> Values:
                 return values.field(selector % width)
             if selector in (field_names(values) or ()):
                 return values.field(selector)
+        if is_dicts(values) and selector in values.type.value_type.names:
+            return values.flatten().field(selector)
         pieces = [values[start:stop] for start, stop in cut_by_size(values, MIB // 4, 8192)]
     pick = selector if callable(selector) else lambda value: _member(value, selector)
     with running(f"picking {brief(getattr(selector, '__name__', selector))} from a value failed"):
@@ -39,5 +49,7 @@ def _member(value: Any, name: int | str) -> Any:
 
 def order_bytes(values: Values, column: Column, sort_values: By) -> Column:
     """`column` is `values` as a column; each is quicker for some selectors."""
-    source = column if is_tuples(column) and isinstance(sort_values.field, int) else values
+    field = sort_values.field
+    in_column = column.type != PICKLED and not callable(field)
+    source = column if in_column else values
     return encode_elements(select(source, sort_values.field), sort_values.descending)

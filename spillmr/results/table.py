@@ -33,7 +33,11 @@ class Field:
 
     def __init__(self, values: Values, raw: bool) -> None:
         if isinstance(values, list) and isinstance(values[0], SCALAR_TYPES):
-            typed = typed_column(values) if tuple not in map(type, values) else None
+            typed = (
+                typed_column(values)
+                if values[0] is not None or tuple not in map(type, values)
+                else None
+            )
             values = values if typed is None else typed
         shape = None if isinstance(values, list) else scalar_shape(values.type)
         self.typed: Column | None = None
@@ -118,6 +122,9 @@ class Table:
 
 
 def _side(values: Values, named: bool, raw: bool) -> Side:
+    if isinstance(values, list) and _is_plain(values[0]):
+        typed = typed_column(values)
+        values = values if typed is None else typed
     if not isinstance(values, list):
         if scalar_shape(values.type):
             return Side([Field(values, raw)], UNSPREAD)
@@ -134,6 +141,12 @@ def _side(values: Values, named: bool, raw: bool) -> Side:
         if named or all(map(_all_scalars, columns)):
             return Side([Field(column, raw) for column in columns], len(columns))
     return _ragged_side(values, named, raw)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether values like this one would make a column without being pickled."""
+    items = value if type(value) is tuple else (value,)
+    return all(type(item) in (str, int, float) for item in items)
 
 
 def _all_scalars(values: Sequence[Any]) -> bool:

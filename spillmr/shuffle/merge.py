@@ -80,7 +80,7 @@ def merge(runs: list[Run], batch_weight: int) -> Iterator[SortedRows]:
                 wanted = clamp(2 * len(frontiers) * block_weight, _SMALLEST_BATCH, batch_weight)
         bound, bound_rank = frontiers[0] if frontiers else (None, 0)
         if batch := _cut_batch(cursors, bound, bound_rank):
-            yield batch
+            yield from batch.slices()
             del batch
 
 

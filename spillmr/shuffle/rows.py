@@ -1,6 +1,6 @@
 """The shuffle's unit of work: a batch of rows, and a view of it in key order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,16 +10,25 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import concat
 from spillmr.codec.key_columns import decode_keys
+from spillmr.units import MIB
 
 BYTES_TO_SORT_A_ROW = 48
 """Temporary arrays that sorting needs for each row, beside the row itself."""
+CACHE_BYTES = MIB
+"""What a core's own cache holds with room to spare. Work on more is several times as slow."""
+
+_KEYS, _VALUES, _SPELLING = range(3)
+_FEW = 1000
+_LEAST_SLICE_ROWS = 16_384
 
 
 class Rows:
     """Key bytes and values, with each row's `order` among its key's and its key's `spelling`."""
 
-    def __init__(self, batch: pa.RecordBatch) -> None:
+    def __init__(self, batch: pa.RecordBatch, size: int | None = None) -> None:
         self.batch = batch
+        self._size = size
+        self._takers: dict[int, Callable[[Numbers], Column]] = {}
 
     @classmethod
     def of(
@@ -54,11 +63,11 @@ class Rows:
 
     @property
     def keys(self) -> Column:
-        return self.batch.column(0)
+        return self.batch.column(_KEYS)
 
     @property
     def values(self) -> Column:
-        return self.batch.column(1)
+        return self.batch.column(_VALUES)
 
     @property
     def spelling(self) -> Column | None:
@@ -69,9 +78,16 @@ class Rows:
         return self._optional("order")
 
     @property
+    def size(self) -> int:
+        """In bytes. Arrow is slow to tell, so it is asked once at most."""
+        if self._size is None:
+            self._size = self.batch.nbytes
+        return self._size
+
+    @property
     def weight(self) -> int:
         """Memory to reserve for holding and sorting these rows."""
-        return self.batch.nbytes + BYTES_TO_SORT_A_ROW * len(self)
+        return self.size + BYTES_TO_SORT_A_ROW * len(self)
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -84,13 +100,18 @@ class Rows:
 
     def take(self, rows: Numbers, values: Column | None = None) -> "Rows":
         """These rows; with `values`, only their keys, paired with those."""
-        spelling, order = self.spelling, self.order
-        return Rows.of(
-            buffers.take(self.keys, rows),
-            buffers.take(self.values, rows) if values is None else values,
-            None if spelling is None else buffers.take(spelling, rows),
-            None if order is None or values is not None else buffers.take(order, rows),
-        )
+        if values is None:
+            columns = [self.take_column(at, rows) for at in range(self.batch.num_columns)]
+            return Rows(pa.RecordBatch.from_arrays(columns, schema=self.batch.schema))
+        spelling = None if self.spelling is None else self.take_column(_SPELLING, rows)
+        return Rows.of(self.take_column(_KEYS, rows), values, spelling)
+
+    def take_column(self, position: int, rows: Numbers) -> Column:
+        if len(rows) < _FEW:
+            return buffers.take(self.batch.column(position), rows)
+        if position not in self._takers:
+            self._takers[position] = buffers.taker(self.batch.column(position))
+        return self._takers[position](rows)
 
 
 class Groups:
@@ -136,12 +157,13 @@ class SortedRows:
         return self.rows if self.positions is None else self.rows.take(self.positions)
 
     def values(self) -> Column:
-        values = self.rows.values
-        return values if self.positions is None else buffers.take(values, self.positions)
+        if self.positions is None:
+            return self.rows.values
+        return self.rows.take_column(_VALUES, self.positions)
 
     def heads(self, values: Column | None = None) -> Rows:
         """One row for each key, holding `values` or nothing."""
-        firsts = self.starts if self.positions is None else self.positions[self.starts]
+        firsts = self.starts if self.positions is None else self.positions.take(self.starts)
         return self.rows.take(firsts, pa.nulls(len(firsts)) if values is None else values)
 
     def key_of(self, group: int) -> Rows:
@@ -151,6 +173,35 @@ class SortedRows:
         return self.rows.slice(row, row + 1)
 
     def first(self, count: int) -> "SortedRows":
+        return self._slice(0, count)
+
+    def _slice(self, start: int, stop: int) -> "SortedRows":
+        fresh = self.fresh[start:stop]
+        if not fresh[0]:
+            fresh = np.append(True, fresh[1:])
         if self.positions is None:
-            return SortedRows(self.rows.slice(0, count), None, self.fresh[:count])
-        return SortedRows(self.rows, self.positions[:count], self.fresh[:count])
+            return SortedRows(self.rows.slice(start, start + len(fresh)), None, fresh)
+        return SortedRows(self.rows, self.positions[start:stop], fresh)
+
+    def slices(self) -> Iterator["SortedRows"]:
+        """Pieces that stay in the cache once gathered, yet are worth their fixed cost."""
+        fitting = len(self.rows) * CACHE_BYTES // max(self.rows.size, 1)
+        pieces = max(len(self) // max(fitting, min(_LEAST_SLICE_ROWS, 2 * fitting), 1), 1)
+        step = -(-len(self) // pieces)
+        return (self._slice(start, start + step) for start in range(0, len(self), step))
+
+    def localised(self) -> "SortedRows":
+        """The same rows, arranged so that gathering them rarely misses the cache.
+
+        Gathering small values from all over a large table misses for each one. Here each
+        cache-sized stretch of the table is sorted in itself, after which gathering only has to
+        follow one sequence for each stretch.
+        """
+        rows, count = self.rows, len(self)
+        if self.positions is None or rows.size < 4 * CACHE_BYTES or rows.size > 80 * count:
+            return self
+        shift = max(14, (count - 1).bit_length() - 8)
+        by_stretch = np.argsort((self.positions >> shift).astype(np.uint8), kind="stable")
+        positions = np.empty(count, np.intp)
+        positions[by_stretch] = np.arange(count)
+        return SortedRows(rows.take(self.positions.take(by_stretch)), positions, self.fresh)

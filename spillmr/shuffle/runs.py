@@ -100,7 +100,8 @@ class Storage:
             data = self._checked(spill, block.offset, block.size, block.checksum)
             if block.size != block.raw_size:
                 data = lz4.block.decompress(data, block.raw_size)
-            yield Rows(pa.ipc.read_record_batch(pa.py_buffer(data), schemas[block.schema]))
+            batch = pa.ipc.read_record_batch(pa.py_buffer(data), schemas[block.schema])
+            yield Rows(batch, block.raw_size)
 
     def read(self, spill: Spill, partition: int = 0) -> Iterator[Rows]:
         """A run's blocks, in order."""

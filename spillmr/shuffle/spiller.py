@@ -7,16 +7,19 @@ from itertools import pairwise
 import numpy as np
 
 from spillmr.codec.buffers import Column, Numbers
+from spillmr.shuffle.grouping import group_by_hash
 from spillmr.shuffle.partition import Assign
-from spillmr.shuffle.rows import Groups, Rows, SortedRows
+from spillmr.shuffle.rows import CACHE_BYTES, Groups, Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import in_order, sort_rows
-from spillmr.units import MIB
 
 _HASHING_PAYS_BELOW = 0.6
 _COMBINING_PAYS_BELOW = 0.9
-_WINDOWS_BETWEEN_TRIALS = 16
-_GATHER_BYTES = 2 * MIB
+_HOPELESS_ABOVE = 0.95
+_SMALL_ENOUGH = 0.05
+_FIRST_WINDOW = 2 * CACHE_BYTES
+_LONGEST_REST = 256
+"""Windows between trials of hashing, once it has not paid."""
 
 
 @dataclass(frozen=True)
@@ -38,24 +41,37 @@ class Layout:
     sort: bool = True
 
 
-class Spiller:
-    """Takes rows in input order, and never holds more than `limit` of their weight.
+@dataclass(frozen=True)
+class TableSizes:
+    """In weight of rows."""
 
-    With a fold, each `window` of rows is first combined by hashing, for as long as that shrinks
-    it. A full table is sorted and combined; it is spilled unless that freed most of it.
+    usual: int
+    """Small enough to sort quickly."""
+    largest: int
+    """For while combining pays, since a larger table combines more."""
+    window: int
+
+
+class Spiller:
+    """Takes rows in input order, and holds a bounded table of them.
+
+    With a fold, each window of rows is first combined by hashing, for as long as that shrinks it.
+    A full table is sorted and combined; it is spilled unless that freed most of it.
     """
 
     def __init__(
-        self, storage: Storage, layout: Layout, combining: Combining, limit: int, window: int
+        self, storage: Storage, layout: Layout, combining: Combining, sizes: TableSizes
     ) -> None:
         self.spills: list[Spill] = []
         self.rows_in = 0
         self._storage, self._layout, self._combining = storage, layout, combining
-        self._limit, self._window = limit, window
+        self._sizes, self._limit = sizes, sizes.largest if combining.fold else sizes.usual
         self._table: list[Rows] = []
         self._weight = 0
         self._window_start = self._window_weight = 0
-        self._windows_until_trial = 0
+        self._window = min(_FIRST_WINDOW, sizes.window)
+        self._keys_in_window = 0
+        self._windows_until_trial, self._rest = 0, 4
 
     def add(self, rows: Rows) -> None:
         if not len(rows):
@@ -64,33 +80,45 @@ class Spiller:
         self._table.append(rows)
         self._weight += (weight := rows.weight)
         self._window_weight += weight
-        if self._combining.fold and self._window_weight >= self._window:
-            self._fold_window(self._combining.fold)
-        if self._weight >= self._limit:
+        if self._window_weight < self._window and self._weight < self._limit:
+            return
+        self._fold_window()
+        if self._weight + self._window // 2 >= self._limit:
             self._flush(may_keep=True)
 
     def close(self) -> list[Spill]:
         if self._table:
+            self._fold_window()
             self._flush(may_keep=False)
         return self.spills
 
-    def _fold_window(self, fold: Callable[[Column, Groups], Column]) -> None:
+    def _fold_window(self) -> None:
+        fold = self._combining.fold
+        if fold is None or not self._window_weight:
+            return
         if self._windows_until_trial:
             self._windows_until_trial -= 1
         else:
             rows = Rows.concat(self._table[self._window_start :])
             del self._table[self._window_start :]
-            numbered = rows.keys.dictionary_encode()
-            groups = Groups(numbered.indices.to_numpy().astype(np.intp), len(numbered.dictionary))
-            if groups.count > _HASHING_PAYS_BELOW * len(rows):
-                self._windows_until_trial = _WINDOWS_BETWEEN_TRIALS
-            elif rows.spelling is None:
-                rows = Rows.of(numbered.dictionary, fold(rows.values, groups))
-            else:
+            groups = group_by_hash(rows.keys, self._keys_in_window)
+            self._keys_in_window = groups.count
+            self._resize_window(groups.count, len(rows))
+            if groups.count < _COMBINING_PAYS_BELOW * len(rows):
                 rows = rows.take(groups.firsts, fold(rows.values, groups))
             self._table.append(rows)
             self._weight += rows.weight - self._window_weight
         self._window_start, self._window_weight = len(self._table), 0
+
+    def _resize_window(self, keys: int, rows: int) -> None:
+        """A larger window finds more repeats, but is wasted on keys that have none."""
+        at_most = self._window >= self._sizes.window
+        if keys > rows * (_HASHING_PAYS_BELOW if at_most else _HOPELESS_ABOVE):
+            self._window = min(_FIRST_WINDOW, self._sizes.window)
+            self._windows_until_trial = self._rest = min(self._rest * 4, _LONGEST_REST)
+            self._limit = min(self._limit, 2 * self._sizes.usual)
+        elif keys > rows * _SMALL_ENOUGH:
+            self._window = min(self._window * 2, self._sizes.window)
 
     def _flush(self, may_keep: bool) -> None:
         rows = Rows.concat(self._table)
@@ -101,7 +129,9 @@ class Spiller:
             return
         batch = sort_rows(rows)
         del rows
-        batch = self._combine(batch)
+        batch = batch.localised()
+        count, batch = len(batch), self._combine(batch)
+        self._limit = self._sizes.largest if len(batch) < count else self._sizes.usual
         if may_keep and batch.positions is None and batch.rows.weight < self._limit // 3:
             self._table, self._weight, self._window_start = [batch.rows], batch.rows.weight, 1
         elif len(batch):
@@ -109,12 +139,12 @@ class Spiller:
 
     def _combine(self, batch: SortedRows) -> SortedRows:
         fold, rewrite = self._combining.fold, self._combining.rewrite
-        if fold and len(batch.starts) < len(batch):
+        if np.count_nonzero(batch.fresh) > _COMBINING_PAYS_BELOW * len(batch):
+            return batch
+        if fold:
             rows = batch.heads(fold(batch.values(), batch.groups()))
             return SortedRows(rows, None, np.ones(len(rows), bool))
-        if rewrite and len(batch.starts) < _COMBINING_PAYS_BELOW * len(batch):
-            return in_order(rewrite(batch))
-        return batch
+        return in_order(rewrite(batch)) if rewrite else batch
 
     def _runs(self, batch: SortedRows) -> Iterator[Iterator[Rows]]:
         positions = np.arange(len(batch)) if batch.positions is None else batch.positions
@@ -134,7 +164,7 @@ class _Gatherer:
 
     def __init__(self, rows: Rows, positions: Numbers) -> None:
         self._rows, self._positions = rows, positions
-        self._step = max(len(rows) * _GATHER_BYTES // rows.batch.nbytes, 1)
+        self._step = max(len(rows) * CACHE_BYTES // rows.size, 1)
         self._held, self._held_from = rows.slice(0, 0), 0
 
     def between(self, start: int, stop: int) -> Iterator[Rows]:
