@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.delimited import NEWLINE
-from spillmr.codec.key_columns import encode_elements, floor_doubles, invert
-from spillmr.codec.keys import encode_element
+from spillmr.codec.key_columns import floor_doubles, invert, ordered_doubles
+from spillmr.codec.keys import ALL_BITS, encode_element
 from spillmr.codec.numerals import Numerals
 from spillmr.errors import UsageError
 
+_NUMBER_RECORD = np.dtype([("bits", ">u8"), ("rest", "u1")])
+_NO_REST = 1
 _SAFE_DIGITS = 15
 """Different numbers of up to this many digits are different doubles."""
 
@@ -67,23 +69,24 @@ def fields_at(lines: Column, positions: list[int], delimiter: str | None) -> lis
 
 def number_bytes(cells: Numerals, descending: bool) -> Column:
     """Exact order: a double, then how the number differs from it. Empty cells come last."""
-    text = cells.text
-    doubles = text.cast(pa.float64())
-    integers = cells.integers()
-    rests: Column | bytes = b"\1"
-    if not cells.plain or buffers.lengths_of(text).max() > _SAFE_DIGITS:
-        if integers is None:
-            printed = pc.and_(
-                pc.equal(doubles.cast(pa.string()), text), pc.less(pc.abs(doubles), 2.0**53)
-            )
-            unsure = pc.invert(printed).fill_null(False)
-        else:
-            unsure = pa.array(floor_doubles(integers.fill_null(0).to_numpy())[1] > 0)
-        exact = pa.array(list(map(_rest, text.filter(unsure).to_pylist())), pa.binary())
-        rests = pc.replace_with_mask(pa.repeat(b"\1", len(text)), unsure, exact)
-    encoded = buffers.join([encode_elements(doubles.fill_null(0.0)), rests])
-    encoded = invert(encoded) if descending else encoded
-    return pc.if_else(text.is_valid(), encoded, b"\xff") if text.null_count else encoded
+    text, integers = cells.text, cells.integers()
+    doubles = (text if integers is None else integers).cast(pa.float64(), safe=False)
+    records = np.empty(len(text), _NUMBER_RECORD)
+    bits = ordered_doubles(doubles.to_numpy(zero_copy_only=False))
+    records["bits"], records["rest"] = (~bits, ~_NO_REST & 0xFF) if descending else (bits, _NO_REST)
+    if text.null_count:
+        records["bits"][text.is_null().to_numpy(zero_copy_only=False)] = ALL_BITS
+    encoded = buffers.binary_from_records(records)
+    if cells.plain and buffers.lengths_of(text).max() <= _SAFE_DIGITS:
+        return encoded
+    if integers is None:
+        printed = pc.equal(doubles.cast(pa.string()), text)
+        unsure = pc.invert(pc.and_(printed, pc.less(pc.abs(doubles), 2.0**53))).fill_null(False)
+    else:
+        unsure = pa.array(floor_doubles(integers.fill_null(0).to_numpy())[1] > 0)
+    rests = pa.array(list(map(_rest, text.filter(unsure).to_pylist())), pa.binary())
+    exact = [buffers.drop_last_byte(encoded.filter(unsure)), invert(rests) if descending else rests]
+    return pc.replace_with_mask(encoded, unsure, buffers.join(exact))
 
 
 def _rest(text: str) -> bytes:
@@ -91,5 +94,5 @@ def _rest(text: str) -> bytes:
     number, double = decimal.Decimal(text), float(text)
     usual = decimal.Decimal(repr(double) if abs(double) < 2**53 else double)
     if number == usual:
-        return b"\1"
+        return bytes([_NO_REST])
     return (b"\0" if number < usual else b"\2") + encode_element(number)

@@ -46,12 +46,8 @@ class WordCount(Job):
         if self.pattern is not None:
             yield from self._matches(re.compile(self.pattern), batches)
             return
-        counter = TokenCounter(self.keep_case)
-        for batch in batches:
-            counter.add(bytes_of(batch.column(0)))
-            if counter.held > self.context.memory:
-                yield from counter.take_counts()
-        yield from counter.take_counts()
+        counter = TokenCounter(self.keep_case, self.context.memory)
+        yield from counter.count(bytes_of(batch.column(0)) for batch in batches)
 
     def _matches(
         self, pattern: re.Pattern[str], batches: Iterator[pa.RecordBatch]

@@ -6,7 +6,7 @@ Unicode rule is applied once to each distinct token that needs it.
 """
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -17,8 +17,13 @@ from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import cut_by_size
 from spillmr.codec.delimited import NEWLINE
 from spillmr.codec.key_columns import first_bytes
+from spillmr.shuffle.grouping import MULTIPLIERS, group_by_hash
+from spillmr.units import KIB, clamp
 
 _APOSTROPHE = ord("'")
+_NOT_SHORT = 1
+"""No token packs to this."""
+_PIECE_BYTES = 256 * KIB
 _UNKNOWN, _OTHER, _JOINS, _LETTER = range(4)
 
 
@@ -31,18 +36,69 @@ def _runs(inside: Numbers) -> tuple[Numbers, Numbers]:
     return edges[0::2], edges[1::2]
 
 
+class _ShortTokens:
+    """Counts of tokens that fit an integer, in a hash table that numpy probes a batch at a time.
+
+    Slots hold a token and its count side by side; token 0 marks a free slot.
+    """
+
+    def __init__(self, memory: int) -> None:
+        self._most_bits = clamp((memory // 16).bit_length() - 1, 4, 20)
+        self._slots = np.zeros((1 << min(self._most_bits, 14), 2), np.uint64)
+        self.left_over: list[Numbers] = []
+        """Tokens that found no slot, each counting once."""
+
+    def add(self, tokens: Numbers) -> None:
+        shift = 65 - len(self._slots).bit_length()
+        flat = self._slots.ravel()
+        for multiplier in MULTIPLIERS:
+            at = (tokens * np.uint64(multiplier) >> shift << 1).view(np.intp)
+            others = np.flatnonzero(flat.take(at) != tokens)
+            tokens, theirs = tokens.take(others), at.take(others)
+            free = flat.take(theirs) == 0
+            flat[theirs[free]] = tokens[free]
+            lost = flat.take(theirs) != tokens
+            np.add.at(flat[1:], at, np.uint64(1))
+            np.subtract.at(flat[1:], theirs[lost], np.uint64(1))
+            tokens = tokens[lost]
+        self.left_over.append(tokens)
+
+    def is_crowded(self) -> bool:
+        return sum(map(len, self.left_over)) > len(self._slots) // 4
+
+    def take_counts(self) -> tuple[Numbers, Numbers]:
+        """Empties the table, and makes it as large as it may be if it was crowded."""
+        used = self._slots[self._slots[:, 0] != 0]
+        tokens = np.concatenate([used[:, 0], *self.left_over])
+        counts = np.ones(len(tokens), np.int64)
+        counts[: len(used)] = used[:, 1]
+        size = 1 << self._most_bits if self.is_crowded() else len(self._slots)
+        self._slots, self.left_over = np.zeros((size, 2), np.uint64), []
+        return tokens, counts
+
+
 class TokenCounter:
-    """Holds tokens until they are counted. One of up to 8 bytes is held as an integer."""
+    """Counts tokens in about `memory` bytes. Those of up to 8 bytes, most of them, are integers."""
 
-    def __init__(self, keep_case: bool) -> None:
-        self.held = 0
-        self._keep_case = keep_case
-        self._short: list[Numbers] = []
+    def __init__(self, keep_case: bool, memory: int) -> None:
+        self._keep_case, self._memory = keep_case, memory
+        self._short = _ShortTokens(memory)
         self._long: list[Column] = []
+        self._long_bytes = 0
 
-    def add(self, text: Numbers) -> None:
-        if not len(text):
-            return
+    def count(self, texts: Iterable[Numbers]) -> Iterator[tuple[Column, Column]]:
+        """Words and their counts. A word may come more than once."""
+        for text in texts:
+            for start, stop in _pieces(text):
+                self._add(text[start:stop])
+                if self._short.is_crowded():
+                    yield from self._short_words()
+            if self._long_bytes > self._memory:
+                yield from self._long_words()
+        yield from self._short_words()
+        yield from self._long_words()
+
+    def _add(self, text: Numbers) -> None:
         folded = text | 0x20
         inside = (folded - ord("a") < 26) | (text == _APOSTROPHE)
         if text.max() >= 0x80:
@@ -54,21 +110,22 @@ class TokenCounter:
         lengths = ends - starts
         long = np.flatnonzero(lengths > 8)
         words = buffers.load_words(data, starts, lengths)
-        words[long] = 0  # Quicker than leaving them out; the count of zero is dropped.
-        self._short.append(words)
+        words[long] = _NOT_SHORT  # Quicker than leaving them out.
+        self._short.add(words)
         self._long.append(buffers.spans(data, starts[long], ends[long]))
-        self.held += words.nbytes + 2 * self._long[-1].nbytes
+        self._long_bytes += len(buffers.bytes_of(self._long[-1])) + 64 * len(long)
 
-    def take_counts(self) -> Iterator[tuple[Column, Column]]:
-        """Words and their counts. A word may come more than once."""
-        short, long, self._short, self._long, self.held = self._short, self._long, [], [], 0
-        counted = pa.chunked_array(short, pa.uint64()).value_counts()
-        del short
-        packed, counts = counted.field(0).to_numpy(), counted.field(1).to_numpy()
-        yield from self._words(_unpack(packed[packed != 0]), counts[packed != 0])
-        counted = pa.chunked_array(long, pa.binary()).value_counts()
-        del long
-        yield from self._words(counted.field(0), counted.field(1).to_numpy())
+    def _short_words(self) -> Iterator[tuple[Column, Column]]:
+        packed, counts = self._short.take_counts()
+        real = packed != _NOT_SHORT
+        return self._words(_unpack(packed[real]), counts[real])
+
+    def _long_words(self) -> Iterator[tuple[Column, Column]]:
+        tokens = pa.concat_arrays([pa.array([], pa.binary()), *self._long])
+        self._long, self._long_bytes = [], 0
+        if len(tokens):
+            groups = group_by_hash(tokens, expected=len(tokens))
+            yield from self._words(buffers.take(tokens, groups.firsts), np.bincount(groups.ids))
 
     def _words(self, tokens: Column, counts: Numbers) -> Iterator[tuple[Column, Column]]:
         if not len(tokens):
@@ -82,6 +139,18 @@ class TokenCounter:
         for start, stop in cut_by_size(tokens, 1 << 18, 1 << 16):
             words, owners = unicode_words(tokens[start:stop], self._keep_case)
             yield words, pa.array(counts[start:stop][owners])
+
+
+def _pieces(text: Numbers) -> Iterator[tuple[int, int]]:
+    """Ranges that end after a space or a line, and whose temporary arrays fit the cache."""
+    start = 0
+    while start < len(text):
+        stop = start + _PIECE_BYTES
+        while stop < len(text) and not (blank := text[stop : stop + 4096] <= ord(" ")).any():
+            stop += 4096
+        stop = stop + int(blank.argmax()) if stop < len(text) else len(text)
+        yield start, stop
+        start = stop
 
 
 def _unpack(packed: Numbers) -> Column:
