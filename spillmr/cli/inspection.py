@@ -62,8 +62,12 @@ def cat(directory: str, part: int | None, output_format: str | None) -> None:
 @_format
 def top(directory: str, count: int, by: str | None, output_format: str | None) -> None:
     """Print the rows with the largest values; ties go by key."""
+    from spillmr.display.terminal import tell
+
     result = _open(directory, with_arrow=True)
     pairs = result.ranked(result.readers(for_tables=True), count, by)
+    if count and len(result) and not pairs and by is None:
+        tell(f"no row has a value to rank; try --by {result.columns[0]}")
     if output_format or not sys.stdout.isatty():
         _print(result.render_pairs(pairs, output_format))
         return
@@ -79,9 +83,9 @@ def top(directory: str, count: int, by: str | None, output_format: str | None) -
 @click.argument("keys", metavar="KEY...", nargs=-1, required=True)
 @_format
 def get(directory: str, keys: tuple[str, ...], output_format: str | None) -> None:
-    """Print a key's rows, found by the index; exit 1 if there are none.
+    """Print a key's rows, found by the index; exit 1 if none.
 
-    For a key of several columns, give one argument for each.
+    Write keys as `cat` shows them. For a key of several columns, give one argument for each.
     """
     from itertools import chain
 
@@ -90,7 +94,7 @@ def get(directory: str, keys: tuple[str, ...], output_format: str | None) -> Non
 
     result = _open(directory, with_arrow=output_format is not None)
     manifest, readers = result.manifest, result.readers(for_tables=True)
-    wanted = lookup.keys_named(manifest, list(map(os.fsencode, keys)))
+    wanted = lookup.keys_named(manifest, readers, list(map(os.fsencode, keys)))
     blocks = (found for key in wanted for found in lookup.find(manifest, readers, key))
     if (first := next(blocks, None)) is None:
         if sys.stderr.isatty():

@@ -9,7 +9,7 @@ from spillmr.units import format_size
 
 Statistics = dict[str, Any]
 
-_BAR_WIDTH = 22
+_BAR_WIDTH = 18
 _MOST_BARS = 40
 _PROFILED_FUNCTIONS = 10
 _PHASES = ("map", "reduce")
@@ -107,7 +107,7 @@ def _bars(reducers: list[Statistics], block: str) -> list[str]:
     loads = [reducer["records_in"] for reducer in reducers]
     shown = sorted(sorted(range(len(loads)), key=lambda number: -loads[number])[:_MOST_BARS])
     rows: list[tuple[object, ...]] = [
-        ("part", "", "records in", "keys", "records out", "size", "seconds")
+        ("part", "", "records in", "keys", "written", "size", "seconds")
     ]
     for number in shown:
         reducer = reducers[number]

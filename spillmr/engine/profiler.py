@@ -43,8 +43,9 @@ def _blame(frame: FrameType | None) -> str:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         if module.startswith("spillmr.") and not module.startswith("spillmr.codec"):
             return ENGINE + module.removeprefix("spillmr.")
-        # A job may also be installed in a package, or defined in a notebook.
-        if is_local_file(code.co_filename) or isinstance(frame.f_locals.get("self"), Job):
+        local = is_local_file(code.co_filename) and not module.startswith("namedtuple_")
+        # A job may also be installed in a package.
+        if local or isinstance(frame.f_locals.get("self"), Job):
             place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
             return f"{code.co_qualname} ({place})"
         frame = frame.f_back

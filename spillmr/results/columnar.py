@@ -24,6 +24,7 @@ from spillmr.workspace import Workspace, cache_root
 
 _MERGE_BYTES = 32 * MIB
 _PARQUET_BLOCK_BYTES = 2 * MIB
+_LINES_BLOCK_BYTES = 256 * KIB
 
 
 class _Cells:
@@ -116,7 +117,7 @@ def _merged(
         return (rows_of(reader, number) for number in range(len(reader.blocks)))
 
     runs = [run(reader) for reader in readers if reader.part.records]
-    block_bytes = _PARQUET_BLOCK_BYTES if readers[0].format == "parquet" else 256 * KIB
+    block_bytes = _PARQUET_BLOCK_BYTES if readers[0].format == "parquet" else _LINES_BLOCK_BYTES
     fan_in = _MERGE_BYTES // block_bytes
     if len(runs) <= fan_in or sum(reader.part.bytes for reader in readers) < _MERGE_BYTES // 8:
         yield from merge(runs, _MERGE_BYTES)

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from spillmr.codec.cells import PARSERS, unescape_tsv
+from spillmr.codec.cells import Shape, parse_cell, unescape_tsv
 from spillmr.codec.keys import LETTER_OF_BYTE, KeyTypeError, encode_key, hash_partition
 from spillmr.results.manifest import Manifest, indexed_key
-from spillmr.results.part import UNPARSABLE, PartReader
+from spillmr.results.part import UNPARSABLE, PartReader, shapes_of
+
+_UNENCODED = {"base64": "bytes", "base64-str": "str"}
+"""What JSON Lines and Parquet store in base64, TSV shows as it is."""
 
 
 class Found(NamedTuple):
@@ -77,14 +80,20 @@ def _bytes_of(key: Any) -> bytes | None:
         return None
 
 
-def keys_named(manifest: Manifest, arguments: list[bytes]) -> list[Any]:
+def keys_named(manifest: Manifest, readers: list[PartReader], arguments: list[bytes]) -> list[Any]:
     """The keys that command-line arguments may mean: each by itself, or several as one tuple."""
     width = len(manifest.key_types)
+    nested = any(b"[" in argument for argument in arguments)
+    containers = _container_shapes(manifest, readers) if nested else []
+    shapes = [
+        [*stored, *(_UNENCODED[shape] for shape in stored if shape in _UNENCODED), *containers]
+        for stored in manifest.key_types
+    ]
     spellings = [[argument] for argument in arguments]
     spellings += [argument.split(b"\t") for argument in arguments if b"\t" in argument]
     if width > 1 and len(arguments) > 1:
         spellings += [arguments[at : at + width] for at in range(0, len(arguments), width)]
-    return _distinct(key for cells in spellings for key in _keys_spelt(manifest, cells))
+    return _distinct(key for cells in spellings for key in _keys_spelt(shapes, cells))
 
 
 def _distinct(keys: Iterable[Any]) -> list[Any]:
@@ -92,15 +101,26 @@ def _distinct(keys: Iterable[Any]) -> list[Any]:
     return list({encoded: key for key in keys if (encoded := _bytes_of(key)) is not None}.values())
 
 
-def _keys_spelt(manifest: Manifest, cells: list[bytes]) -> list[Any]:
+def _container_shapes(manifest: Manifest, readers: list[PartReader]) -> list[Shape]:
+    """The shapes of nested keys. JSON alone cannot tell a date in one from text."""
+    found: dict[str, Shape] = {}
+    for reader in readers if any("json" in shapes for shapes in manifest.key_types) else []:
+        for block in range(len(reader.blocks)):
+            with reader.parsing():
+                for key_type, _ in reader.types(block).types:
+                    found |= {repr(s): s for s in shapes_of(key_type) if not isinstance(s, str)}
+    return list(found.values())
+
+
+def _keys_spelt(shapes: list[list[Shape]], cells: list[bytes]) -> list[Any]:
     """The keys of this result's types that these cells, as typed or as `cat` shows them, name."""
-    if len(cells) > len(manifest.key_types):
+    if len(cells) > len(shapes):
         return []
-    choices = [_readings(*each) for each in zip(cells, manifest.key_types, strict=False)]
+    choices = [_readings(*each) for each in zip(cells, shapes, strict=False)]
     return [*(choices[0] if len(cells) == 1 else []), *product(*choices)]
 
 
-def _readings(cell: bytes, shapes: list[str]) -> list[Any]:
+def _readings(cell: bytes, shapes: list[Shape]) -> list[Any]:
     readings: list[Any] = []
     for text in dict.fromkeys([cell, unescape_tsv(cell)]):
         if text is None:
@@ -108,7 +128,7 @@ def _readings(cell: bytes, shapes: list[str]) -> list[Any]:
             continue
         for shape in shapes:
             with contextlib.suppress(*UNPARSABLE):
-                readings.append(_as_tuples(PARSERS[shape](text)))
+                readings.append(_as_tuples(parse_cell(text, shape)))
     return _distinct(readings)
 
 

@@ -24,6 +24,7 @@ UNPARSABLE: tuple[type[Exception], ...] = (
     ArithmeticError,
     RecursionError,
     msgspec.DecodeError,
+    KeyTypeError,
 )
 """What parsing raises when cells are not of their shapes."""
 
@@ -102,7 +103,7 @@ class PartReader:
         """Checksums catch accidents; this catches an index that was rewritten to match."""
         try:
             yield
-        except (*UNPARSABLE, KeyTypeError) as error:
+        except UNPARSABLE as error:
             raise DamagedError(f"{self.path} does not match its index: {brief(error)}") from None
 
     def tuple_type(self, row_type: Any) -> type[tuple[Any, ...]]:

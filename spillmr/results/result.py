@@ -39,6 +39,8 @@ class Result:
         return self._directory
 
     def __len__(self) -> int:
+        if self.manifest.output_format == "null":
+            return int(self.stats["result"]["records"])
         return sum(part.records for part in self.manifest.parts)
 
     @property

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spillmr.codec.cells import is_container
-from spillmr.errors import JobError
+from spillmr.errors import DamagedError, JobError
 from spillmr.results.table import Field, Side, Table
 
 
@@ -147,4 +147,6 @@ class Columns(msgspec.Struct):
         """The table's field for each column, or None where all its rows are narrower."""
         keys, values = table.key.fields, table.value.fields
         fields = [*keys, *[None] * (self.key_width - len(keys)), *values]
+        if len(keys) > self.key_width or len(fields) > len(self.names):
+            raise DamagedError("the result has a row with more cells than its manifest names")
         return fields + [None] * (len(self.names) - len(fields))

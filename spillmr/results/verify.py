@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from spillmr.errors import DamagedError
 from spillmr.results.columnar import block_pairs
-from spillmr.results.manifest import SKIPPED, indexed_key, names_on_disk
+from spillmr.results.manifest import SKIPPED, Manifest, indexed_key, names_on_disk
 from spillmr.results.part import PartReader
 from spillmr.results.result import Result
 from spillmr.results.writer import KeyOrder, first_key
+from spillmr.shuffle.partition import BY_NAME
 
 
 def problems(result: Result) -> Iterator[str]:
@@ -18,10 +19,10 @@ def problems(result: Result) -> Iterator[str]:
     yield from (f"{os.path.join(directory, name)} is missing" for name in sorted(expected - found))
     for name in sorted(found - expected):
         yield f"{os.path.join(directory, name)} is extra: the manifest does not list it"
-    for part in manifest.parts:
+    for number, part in enumerate(manifest.parts):
         if {part.name, part.index_name} <= found:
             try:
-                yield from _part_problems(PartReader(directory, manifest, part), directory)
+                yield from _part_problems(directory, manifest, number)
             except DamagedError as error:
                 yield str(error)
     if manifest.skipped and SKIPPED in found:
@@ -31,12 +32,17 @@ def problems(result: Result) -> Iterator[str]:
             yield str(error)
 
 
-def _part_problems(reader: PartReader, directory: str) -> Iterator[str]:
-    part, order = reader.part, KeyOrder(reader.part.sorted)
+def _part_problems(directory: str, manifest: Manifest, position: int) -> Iterator[str]:
+    part, partition = manifest.parts[position], BY_NAME.get(manifest.partitioner)
+    reader, order = PartReader(directory, manifest, part), KeyOrder(part.sorted)
     for number, block in enumerate(reader.blocks):
         key_bytes = order.observe(block_pairs(reader, number))
         if part.sorted and not order.sorted:
             yield f"{reader.path} is not sorted by key, though the manifest says so"
+            return
+        placed = part.placed and key_bytes is not None
+        if placed and partition and (partition(key_bytes, len(manifest.parts)) != position).any():
+            yield f"{reader.path} has a key that belongs in another part"
             return
         if first_key(key_bytes, 0) != block.first_key:
             yield f"{reader.path}: block {number} does not start with the key in its index"
