@@ -29,7 +29,9 @@ from spillmr.codec.buffers import Column, lengths_of
 from spillmr.codec.columns import DECIMAL_DIGITS, Values, fields_of, to_column, to_python
 from spillmr.codec.numerals import EXACT, to_integers
 from spillmr.codec.user_columns import adopt, expose
+from spillmr.engine.options import Options
 from spillmr.errors import UsageError
+from spillmr.inputs.reading import InputFile
 from spillmr.job import Input, Job
 
 _OPERATIONS = ("count", "sum", "min", "max", "mean", "count_distinct")
@@ -124,7 +126,7 @@ class _ReadRows(_Step):
         self.inputs = {"": Input("table", columns=plan.keys + plan.cells, as_text=True)}
         self._decimal_comma = self._keep_floats = False
 
-    def prepare(self, files: list[Any], options: Any) -> None:
+    def prepare(self, files: list[InputFile], options: Options) -> None:
         if options.input_format in ("lines", "files"):
             raise UsageError(f"aggregate reads tables, not {options.input_format}")
         if options.reducers == 0:
@@ -203,7 +205,14 @@ def _mean(totals: Column, counts: Column) -> Values:
         if max(int(integers.max()), -int(integers.min()), divisors.max()) < 2**53:
             return pa.array(integers / np.maximum(divisors, 1), mask=divisors == 0)
     pairs = zip(to_python(totals), to_python(counts), strict=True)
-    return [float(Fraction(total) / count) if count else None for total, count in pairs]
+    return [_quotient(total, count) if count else None for total, count in pairs]
+
+
+def _quotient(total: Any, count: int) -> float:
+    try:
+        return float(Fraction(total) / count)
+    except (OverflowError, ValueError):  # Beyond the floats, or already infinite or NaN.
+        return float(decimal.Decimal(total))
 
 
 def _with_scale(numbers: Column, scales: Column) -> Values:

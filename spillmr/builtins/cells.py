@@ -14,6 +14,7 @@ from spillmr.codec.user_columns import adopt, engine_type
 from spillmr.errors import BadRecord, UsageError, brief
 from spillmr.inputs.batch import text_column
 from spillmr.inputs.csv_records import DELIMITER
+from spillmr.inputs.prologue import parse_record
 
 
 def listed(names: str | Iterable[str]) -> list[str]:
@@ -21,8 +22,8 @@ def listed(names: str | Iterable[str]) -> list[str]:
 
 
 def key_names(given: str | Iterable[str], option: str) -> list[str]:
-    """Column names from a repeated option, each of which may list several with commas."""
-    names = [name.strip() for each in listed(given) for name in each.split(",")]
+    """Column names from a repeated option, each of which may list several as a CSV row does."""
+    names = [name.strip() for each in listed(given) for name in parse_record(each, ord(","))]
     if not names or not all(names):
         raise UsageError(f"{option} needs the names of columns")
     return names

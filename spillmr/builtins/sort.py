@@ -60,7 +60,7 @@ class Sort(Job):
             self.inputs = {"": replace(self.inputs[""], columns=fields)}  # So that they must exist.
             read_all_as(files, columns=fields)
         elif self._keys or self.header:
-            self._find_columns(files, options.skip_lines)
+            self._find_columns(files, options)
         self._is_own_key = not self._keys and not self.reverse
         if self.unique:
             self.combiner = First()
@@ -77,8 +77,9 @@ class Sort(Job):
             raise UsageError("sort needs files of one format; name it with --input-format")
         return formats.pop() or "bytes"
 
-    def _find_columns(self, files: list[InputFile], skip_lines: int) -> None:
-        named = self.header or not all(key.column.isdecimal() for key in self._keys)
+    def _find_columns(self, files: list[InputFile], options: Options) -> None:
+        numbered = options.no_header or all(key.column.isdecimal() for key in self._keys)
+        named = self.header or not numbered
         parts = [file for file in files if file.kind == "part"]
         if named and parts:
             if self.header or len(parts) < len(files) or self._delimiter != "\t":
@@ -88,7 +89,7 @@ class Sort(Job):
             if self._format == "csv":
                 read_all_as(files, header=named)
             else:
-                read_all_as(files, skip_lines=skip_lines + named)
+                read_all_as(files, skip_lines=options.skip_lines + named)
             found = list(islice(self._first_rows(files, named), None if named else 1))
         first, names = found[0] if found else (files[0], [])
         for file, others in found:

@@ -21,6 +21,7 @@ from spillmr.codec.delimited import NEWLINE
 from spillmr.engine.options import Options
 from spillmr.engine.reduce_forms import GroupBatch
 from spillmr.errors import UsageError
+from spillmr.inputs.reading import InputFile
 from spillmr.job import Input, Job
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.sort import sort_rows
@@ -56,16 +57,13 @@ class _Streaming(Job):
         self._commands, self._key_fields = commands, key_fields
         self._directory, self._map_only, self._echo = os.getcwd(), False, False
 
-    def prepare(self, files: list[Any], options: Options) -> None:
+    def prepare(self, files: list[InputFile], options: Options) -> None:
         if options.input_format not in (None, "lines") or not files:
             raise UsageError("streaming reads lines from files")
-        try:
-            words = [word for text in self._commands.values() for word in shlex.split(text)]
-        except ValueError as error:
-            raise UsageError(f"a command is not valid shell: {error}") from None
         self.depends_on = [
             path
-            for word in words
+            for text in self._commands.values()
+            for word in _words(text)
             for path in (word, shutil.which(word))
             if path and os.path.isfile(path)
         ]
@@ -113,6 +111,13 @@ class _Streaming(Job):
         if "reducer" in self._commands:
             return map(_result_pairs, self._run("reducer", chunks))
         return (_result_pairs(chunk.tobytes()) for chunk in chunks)
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:  # The shell's grammar is wider: a comment may hold an apostrophe.
+        return command.split()
 
 
 def _lines(keys: Column, rests: Column) -> Any:

@@ -168,11 +168,15 @@ class Csv(Lines):
         ends = self._outside(data)
         return ends if len(ends) and ends[-1] == len(data) else np.append(ends, len(data))
 
+    def closes_early(self, data: bytes, closes: Numbers) -> Numbers:
+        """Which quoted stretches close before their cell ends, as in `"Hi" she said`."""
+        after = np.frombuffer(data, np.uint8).take(closes, mode="clip")
+        return ~self._is_edge.take(after) & (closes < len(data))
+
     def unclosed_quote(self, data: bytes) -> int | None:
         """Where a quote opens that never closes, or takes a later line's opening for its close."""
         opens, closes = self.quoted_spans(data)
-        after = np.frombuffer(data, np.uint8).take(closes, mode="clip")
-        for span in np.flatnonzero(~self._is_edge.take(after) & (closes < len(data))):
+        for span in np.flatnonzero(self.closes_early(data, closes)):
             if _LINE_BREAK.search(data, opens[span], closes[span]):
                 return int(opens[span]) - 1
         return int(opens[-1]) - 1 if len(opens) > len(closes) else None

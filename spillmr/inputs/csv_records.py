@@ -1,6 +1,7 @@
 """CSV and TSV records as columns of text. No type is ever guessed."""
 
 import codecs
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -103,6 +104,8 @@ def _parse(records: Column, text: Text, positions: list[int]) -> list[Column]:
     if not len(records):
         return [pa.array([], pa.binary()) for _ in positions]
     data = buffers.bytes_of(records)
+    if text.prologue.delimiter == ord("\t") and b'"' in text.data:
+        data = np.frombuffer(_keeping_plain_quotes(data.tobytes()), np.uint8)
     if data[:3].tobytes() == codecs.BOM_UTF8:  # Arrow would drop it, though here it is a cell's.
         data = np.append(np.uint8(ord("\n")), data)
     names = list(map(str, range(len(text.prologue.names))))
@@ -118,6 +121,18 @@ def _parse(records: Column, text: Text, positions: list[int]) -> list[Column]:
     )
     chunked = [table.column(names[position]) for position in positions]
     return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in chunked]
+
+
+def _keeping_plain_quotes(data: bytes) -> bytes:
+    """Many TSV writers never quote, so a cell such as `"Hi" she said` is read as written."""
+
+    def quoted(cell: re.Match[bytes]) -> bytes:
+        return b'"%b"' % cell[0].replace(b'"', b'""') if cell["rest"] else cell[0]
+
+    grammar = Csv(ord("\t"))
+    if not grammar.closes_early(data, grammar.quoted_spans(data)[1]).any():
+        return data
+    return re.sub(rb'(?<![^\t\r\n])"(?:[^"]|"")*+"(?P<rest>[^\t\r\n]*)', quoted, data)
 
 
 def _whole_rows(records: Column, starts: Numbers, text: Text, reject: Reject) -> Numbers:

@@ -11,10 +11,25 @@ import msgspec
 
 from spillmr import fs
 from spillmr.errors import InputError, UsageError
-from spillmr.inputs.reading import TABLE_FORMATS, InputFile, Reading, format_by_extension
+from spillmr.inputs.reading import (
+    COMPRESSIONS,
+    TABLE_FORMATS,
+    InputFile,
+    Reading,
+    format_by_extension,
+)
 from spillmr.results.manifest import is_result, read_manifest
 
 _DIGITS = re.compile(r"[0-9]+")
+_CONTAINERS = (
+    ".zip",
+    ".7z",
+    ".tgz",
+    ".tar",
+    *(f".tar{each}" for each in COMPRESSIONS),
+    ".xlsx",
+    ".ods",
+)
 _READ_AS_PIPES = ("/dev/std", "/dev/fd/", "/proc/")
 """What these name differs between processes, or has no true size."""
 
@@ -132,6 +147,10 @@ class Lister:
             yield file
 
     def _file(self, path: str, status: os.stat_result, reading: Reading) -> InputFile:
+        if path.lower().endswith(_CONTAINERS):
+            raise InputError(
+                f"{path} is an archive or a workbook; unpack it, or save its sheet as CSV"
+            )
         stamp = hash((status.st_mtime_ns, status.st_ctime_ns))
         reading = self._resolved(path, reading)
         return InputFile(path, reading, "file", status.st_size, status.st_ino, stamp)

@@ -28,6 +28,13 @@ def test_with_no_aggregate_the_result_is_the_distinct_keys():
     assert bytes_of(Aggregate(by="k,j"), "t.csv", reducers=1) == b"a\t2\nb\t1\n"
 
 
+@pytest.mark.parametrize("reducers", [1, 2, 3, 8])
+def test_merging_the_reducers_rows_leaves_each_sum_its_own_decimals(reducers, tmp_path):
+    rows = "a\t-2\nb\t1.5\nc\t2.25\n"
+    run(SUM, write("t.tsv", "k\tn\n" + rows), output="out.tsv", reducers=reducers)
+    assert (tmp_path / "out.tsv").read_text() == rows
+
+
 def test_no_type_is_guessed_from_the_first_900_000_rows():
     start = "k,n\n" + "a,1\n" * 899_999
     assert rows_of(SUM, write("t.csv", start + "a,2.5\n")) == [("a", Decimal("900001.5"))]
@@ -66,6 +73,16 @@ def test_columns_that_differ_only_in_case_need_their_exact_name(extension):
     assert rows_of(Aggregate(by="k", sum=["qty", "Qty"]), path) == [("a", 2, 1)]
     with pytest.raises(InputError, match="'QTY' could be 'Qty' or 'qty'"):
         run(Aggregate(by="k", sum="QTY"), path)
+
+
+def test_a_key_column_whose_name_holds_a_comma_is_quoted():
+    write("t.csv", '"city, state",k\nx,y\n')
+    assert rows_of(Aggregate(by='"city, state",k', count=True), "t.csv") == [("x", "y", 1)]
+
+
+def test_a_mean_beyond_the_floats_is_infinite():
+    write("t.csv", "k,n\na,-1e999\n")
+    assert rows_of(Aggregate(by="k", mean="n"), "t.csv") == [("a", float("-inf"))]
 
 
 def test_decimal_commas_need_their_option():

@@ -62,6 +62,11 @@ def test_an_unknown_key_lists_the_columns(extension):
         run(Sort(key="c"), write_table(f"t.{extension}", "ab", [(1, 2)]))
 
 
+def test_without_a_header_a_key_cannot_be_a_name():
+    with pytest.raises(InputError, match="no column 'a'; its columns are: '1', '2'"):
+        run(Sort(key="a"), write("t.csv", "a,b\n"), no_header=True)
+
+
 def test_files_with_different_headers_are_refused():
     with pytest.raises(InputError, match="different headers"):
         run(Sort(key="a"), write("1.csv", "a,b\n1,2\n"), write("2.csv", "b,a\n1,2\n"))

@@ -134,7 +134,12 @@ def test_no_command_outlives_the_job(stop, scheduler):
             os.close(alive)
 
 
-@pytest.mark.parametrize("job", [Streaming(mapper="echo '"), Streaming(mapper="cat", key_fields=0)])
-def test_a_command_that_cannot_be_run_is_wrong_usage(job):
-    with pytest.raises(UsageError):
-        run(job, write("t", "a\n"))
+def test_the_shell_alone_judges_a_commands_syntax():
+    assert bytes_of(Streaming(mapper="cat # it's a comment"), write("t", "a\n")) == b"a\n"
+    with pytest.raises(JobError, match="exited with status 2"):
+        run(Streaming(mapper="echo '"), "t")
+
+
+def test_a_key_needs_at_least_one_field():
+    with pytest.raises(UsageError, match="--key-fields"):
+        run(Streaming(mapper="cat", key_fields=0), write("t", "a\n"))

@@ -97,6 +97,14 @@ def test_the_ways_a_table_is_saved_read_alike(text, options):
     assert records(write("t", text), **options) == [{"a": "007", "b": "NA"}]
 
 
+def test_quotes_in_tsv_are_plain_unless_they_enclose_the_cell():
+    write("t", 'a\tb\n"Hi" she said, "hi"\t"two\n""lines"""\n5" pipe\t"x"y')
+    assert records("t", input_format="tsv") == [
+        {"a": '"Hi" she said, "hi"', "b": 'two\n"lines"'},
+        {"a": '5" pipe', "b": '"x"y'},
+    ]
+
+
 def test_backslashes_in_tsv_are_plain_characters():
     write("t", "a\tb\nC:\\new\\table\t\\N\n")
     assert records("t", input_format="tsv") == [{"a": "C:\\new\\table", "b": "\\N"}]

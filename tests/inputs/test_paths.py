@@ -51,6 +51,12 @@ def test_links_are_followed_but_not_in_circles():
     assert records("d", recursive=True) == ["d/a", "elsewhere/b"]
 
 
+@pytest.mark.parametrize("name", ["logs.tar.gz", "logs.zip", "Sales.XLSX"])
+def test_an_archive_or_workbook_is_not_taken_for_text(name):
+    with pytest.raises(InputError, match=f"{name} is an archive or a workbook"):
+        records(make(name))
+
+
 def test_an_empty_file_has_no_records():
     for form in ("lines", "csv", "tsv", "jsonl", "parquet", "files"):
         assert records(write("t", ""), input_format=form) == []
