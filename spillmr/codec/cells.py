@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from spillmr.codec.keys import KeyTypeError, encode_key, type_name
+from spillmr.codec.keys import KeyTypeError, check_datetime, encode_key, type_name
 from spillmr.errors import JobError
 
 Shape: TypeAlias = str | tuple[Any, ...]
@@ -34,7 +34,7 @@ def spell_cell(value: Any, raw: bool) -> tuple[bytes | None, Shape]:
     if isinstance(value, str | bytes):
         is_text = isinstance(value, str)
         data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
-        if raw or _is_utf8(data):
+        if raw or is_utf8(data):
             return data, "str" if is_text else "bytes"
         return base64.b64encode(data), "base64-str" if is_text else "base64"
     if value is None:
@@ -45,8 +45,11 @@ def spell_cell(value: Any, raw: bool) -> tuple[bytes | None, Shape]:
         return str(Decimal(value)).encode(), "int"
     if isinstance(value, float):
         return float.__repr__(value).encode(), "float"
+    if isinstance(value, datetime):
+        check_datetime(value, JobError)
+        return value.isoformat().encode(), "datetime"
     if isinstance(value, date):
-        return value.isoformat().encode(), "datetime" if isinstance(value, datetime) else "date"
+        return value.isoformat().encode(), "date"
     if isinstance(value, Decimal):
         # Positional, as people write amounts, unless that would be absurdly long.
         positional = value.is_finite() and abs(value.adjusted()) < 100
@@ -58,7 +61,7 @@ def spell_cell(value: Any, raw: bool) -> tuple[bytes | None, Shape]:
     return msgspec.json.encode(plain), shape
 
 
-def _is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes) -> bool:
     try:
         data.decode()
     except UnicodeDecodeError:

@@ -70,6 +70,8 @@ def encode_element(key: Any) -> bytes:
                 f"a value of type {type_name(key)} cannot be a key or be sorted by; use str, "
                 "bytes, int, float, bool, None, date, datetime, Decimal or a tuple of these"
             )
+        if base is datetime:
+            check_datetime(key, KeyTypeError)
         encode = _ENCODERS[base]
     return encode(key)
 
@@ -118,6 +120,14 @@ def _digits(number: Decimal) -> bytes:
 
 def _int64(number: int) -> bytes:
     return (number + SIGN_BIT).to_bytes(8)
+
+
+def check_datetime(moment: datetime, failure: type[JobError]) -> None:
+    """pandas's subclasses can hold what a datetime cannot, which would be lost silently."""
+    if moment != moment or getattr(moment, "nanosecond", 0):
+        raise failure(
+            f"{moment!r} does not fit a datetime; round it to microseconds, or use None for NaT"
+        )
 
 
 def _datetime(moment: datetime) -> bytes:

@@ -1,7 +1,7 @@
 """Plain aligned tables. Importing rich for these would double a command's start-up."""
 
+import os
 import re
-import shutil
 import unicodedata
 from collections.abc import Sequence
 
@@ -42,11 +42,11 @@ def table(
 
 
 def result_table(columns: Sequence[str], tsv: bytes) -> str:
-    """TSV rows under their columns' names, with numbers aligned to the right."""
+    """TSV rows for the terminal: under their columns' names, with numbers to the right."""
     rows = [line.split("\t") for line in tsv.decode(errors="backslashreplace").split("\n")[:-1]]
     texts = {
         at for row in rows for at, cell in enumerate(row) if not _NUMBER_OR_NONE.fullmatch(cell)
     }
     numbers = [position for position in range(len(columns)) if position not in texts]
-    widest = max(shutil.get_terminal_size().columns - 20, 60)
+    widest = max(os.get_terminal_size().columns - 20, 60)
     return "\n".join(table([columns, *rows], numbers, widest))

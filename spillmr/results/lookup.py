@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from spillmr.codec.cells import Shape, parse_cell, unescape_tsv
+from spillmr.codec.cells import Shape, is_utf8, parse_cell, unescape_tsv
 from spillmr.codec.keys import LETTER_OF_BYTE, KeyTypeError, encode_key, hash_partition
 from spillmr.results.manifest import Manifest, indexed_key
 from spillmr.results.part import UNPARSABLE, PartReader, shapes_of
 
+_MAY_BE_ESCAPED = re.compile(rb'[\\"\0-\x1f]')
 _UNENCODED = {"base64": "bytes", "base64-str": "str"}
 """What JSON Lines and Parquet store in base64, TSV shows as it is."""
 
@@ -33,7 +34,7 @@ def find(manifest: Manifest, readers: list[PartReader], key: Any) -> Iterator[Fo
     """The rows whose key is in `key`'s group."""
     wanted = encode_key(key)
     home = _home(manifest.partitioner, wanted, len(readers))
-    verbatim = _as_written(key) if manifest.output_format in ("tsv", "text") else b""
+    verbatim = b"" if manifest.output_format == "parquet" else _as_written(key)
     for number, reader in enumerate(readers):
         if reader.part.placed and home is not None and number != home:
             continue
@@ -54,8 +55,12 @@ def _home(partitioner: str, key: bytes, parts: int) -> int | None:
 
 def _as_written(key: Any) -> bytes:
     """Bytes that every row with this key holds, so that a scan can pass over blocks unparsed."""
+    if isinstance(key, tuple):
+        return max(map(_as_written, key), key=len, default=b"")
+    if isinstance(key, int) and 1 < abs(key) < 10**15:  # An equal float or Decimal has its digits.
+        return b"%d" % key
     text = encode_key(key) if isinstance(key, str) else key if isinstance(key, bytes) else b""
-    return max(re.split(rb"[\\\t\n\r]", text), key=len)
+    return max(_MAY_BE_ESCAPED.split(text), key=len) if is_utf8(text) else b""
 
 
 def _blocks_that_can_hold(reader: PartReader, key: bytes) -> range:

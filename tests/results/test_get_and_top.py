@@ -69,6 +69,17 @@ def test_get_finds_all_rows_of_a_key_that_spans_blocks(tiny_buffers, prefix):
         assert result.get(f"{prefix}{n}") == list(range(n, 400, 5))
 
 
+@pytest.mark.parametrize("output_format", ["tsv", "jsonl"])
+def test_a_scan_of_unsorted_parts_misses_no_spelling_of_a_key(tiny_buffers, output_format):
+    rng = random.Random(1)
+    keys = [samples.any_key(rng) for _ in range(80)] + [200, 200.0, Decimal("2E+2"), 1, True]
+    rng.shuffle(keys)
+    pairs = [(key, f"{position}{' ' * 200}") for position, key in enumerate(keys)]
+    result = run_pairs(pairs, reducers=0, output_format=output_format, split_size="1M")
+    for key in keys:
+        assert result.get(key) == [value for other, value in pairs if rank(other) == rank(key)]
+
+
 def test_get_takes_any_spelling_of_a_group():
     result = run_pairs([(1, "one"), ("1", "text"), ((2.0, None), "pair")], reducers=5)
     assert [result.get(key) for key in (1.0, True, Decimal(1))] == [["one"]] * 3

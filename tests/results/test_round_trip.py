@@ -135,6 +135,13 @@ def test_an_empty_result_reads_back_empty(output_format):
     assert b"".join(result.render("csv")) == b"key,value\n"
 
 
+@pytest.mark.parametrize("moment", [pd.NaT, pd.Timestamp("2024-01-01 00:00:00.000000005")])
+def test_a_pandas_time_that_no_datetime_equals_is_refused(moment):
+    for pair in ((moment, 1), (1, moment), (1, [moment])):
+        with pytest.raises(spillmr.JobError, match="does not fit a datetime"):
+            run_pairs([pair], output_format="parquet")
+
+
 def test_repeated_column_names_are_refused():
     with pytest.raises(spillmr.SpillmrError, match="columns"):
         run_pairs([("a", 1)], {"columns": ["n", "n"]}, output_format="jsonl")
