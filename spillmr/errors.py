@@ -72,7 +72,8 @@ def user_failure(error: BaseException, where: str) -> BaseException:
     """Turn what a job's code raised into a `JobError` whose traceback shows only that code."""
     import traceback
 
-    if isinstance(error, SpillmrError | KeyboardInterrupt):
+    is_ours = isinstance(error, SpillmrError) and type(error).__module__.startswith("spillmr.")
+    if is_ours or isinstance(error, KeyboardInterrupt):
         return error
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
         error = error.__cause__

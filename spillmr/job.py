@@ -3,6 +3,7 @@
 import copy
 import datetime
 import inspect
+import numbers
 import pathlib
 import sys
 import types
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar, dataclass_transform
 
 from spillmr.aggregates import By
-from spillmr.errors import UsageError
+from spillmr.errors import JobError, UsageError
 
 _OPTION_TYPES = (int, float, str, bool, datetime.date, Path)
 _CALLED_BY_THE_ENGINE = ("setup", "teardown", "prepare", "deliver")
@@ -73,8 +74,8 @@ def _declared_fields(job_class: type) -> dict[str, Parameter | None]:
     for owner in reversed(job_class.__mro__):
         if owner is Job:
             continue
-        if "_fields" in vars(owner):
-            fields |= vars(owner)["_fields"]
+        if "__spillmr_fields__" in vars(owner):
+            fields |= vars(owner)["__spillmr_fields__"]
             continue
         for name, hint in inspect.get_annotations(owner).items():
             if name in _CALLED_BY_THE_ENGINE:
@@ -141,17 +142,17 @@ class Job:
     _counters: dict[str, int]
     _given: Sequence[str] = ()
     """Fields in the order that they were given, with a list's name once for each item."""
-    _fields: ClassVar[dict[str, Parameter | None]] = {}
+    __spillmr_fields__: ClassVar[dict[str, Parameter | None]] = {}
     """None for a field whose type cannot be typed on a command line."""
 
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
         # Now, because a shipped class leaves behind the module that its annotations refer to.
-        cls._fields = _declared_fields(cls)
+        cls.__spillmr_fields__ = _declared_fields(cls)
 
     def __init__(self, /, **values: Any) -> None:
-        if unknown := [name for name in values if name not in self._fields]:
-            raise _no_such_field(type(self).__name__, unknown[0], self._fields)
+        if unknown := [name for name in values if name not in self.__spillmr_fields__]:
+            raise _no_such_field(type(self).__name__, unknown[0], self.__spillmr_fields__)
         vars(self).update(values)
         self._given = list(values)
 
@@ -214,7 +215,7 @@ def as_job(job: object) -> Job:
 
 def steps_of(job: Job) -> list[Job]:
     """`job.steps()`, unless the job has a field of that name."""
-    steps = job.steps() if "steps" not in job._fields else [job]
+    steps = job.steps() if "steps" not in job.__spillmr_fields__ else [job]
     if not (isinstance(steps, list) and steps and all(isinstance(s, Job) for s in steps)):
         raise UsageError(f"{type(job).__name__}.steps() must return a list of jobs")
     return steps
@@ -228,7 +229,13 @@ def set_context(job: Job, context: TaskContext) -> None:
 
 def take_counters(job: Job) -> dict[str, int]:
     """The job's counters, which start again from nothing."""
-    return vars(job).pop("_counters", {})
+    counters: dict[str, Any] = {}
+    for name, n in vars(job).pop("_counters", {}).items():
+        if not isinstance(n, numbers.Real):
+            raise JobError(f"count({name!r}, n) takes a number, not a {type(n).__name__}")
+        plain = int(n) if isinstance(n, numbers.Integral) else float(n)  # It may be numpy's.
+        counters[str(name)] = counters.get(str(name), 0) + plain
+    return counters
 
 
 def jobs_in(job: Job) -> list[Job]:
@@ -242,7 +249,7 @@ def parameters(job: Job) -> list[Parameter]:
     holders = [vars(owner) for owner in (job, *type(job).__mro__) if owner is not Job]
     return [
         replace(field, required=not any(name in holder for holder in holders))
-        for name, field in job._fields.items()
+        for name, field in job.__spillmr_fields__.items()
         if field
     ]
 

@@ -1,11 +1,14 @@
 """Each member of a job does what it promises."""
 
 import dataclasses
+import functools
 import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy
 import pytest
 
 import spillmr
@@ -96,7 +99,7 @@ def test_setup_and_teardown_run_once_for_each_worker_and_phase():
     assert list(events.values()) == [["setup", "teardown"]] * 4
 
 
-@pytest.mark.parametrize("scheduler", ["sequential", "cpu_parallel"])
+@pytest.mark.parametrize("scheduler", ["sequential", "cpu_parallel", ThreadPoolExecutor(2)])
 def test_counters_are_exact_wherever_they_are_counted(scheduler):
     class Counting(spillmr.Job):
         def prepare(self, files, options):
@@ -264,3 +267,26 @@ def test_a_source_is_consumed_lazily():
 
     with pytest.raises(spillmr.JobError, match=r"(?s)source\(\), pair 1000.*ZeroDivisionError"):
         spillmr.run(Endless, workers=2)
+
+
+def test_counters_take_numpy_numbers_and_names_that_are_not_text():
+    class Counting(Words):
+        def mapper(self, path, line):
+            self.count(404, numpy.int64(2))
+            self.count("404")
+
+    assert run_here(Counting).stats["counters"] == {"404": 9}
+
+
+def test_an_inputs_mapper_may_be_decorated():
+    def decorated(method):
+        return functools.wraps(method)(lambda *arguments: method(*arguments))
+
+    class Lines(Words):
+        @decorated
+        def from_text(self, path, line):
+            yield "lines", 1
+
+        inputs = {"text": spillmr.Input(mapper=from_text)}
+
+    assert list(run_here(Lines)) == [("lines", 3)]

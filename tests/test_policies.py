@@ -8,7 +8,7 @@ import string
 import uuid
 import zlib
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -171,14 +171,6 @@ def test_a_partitioner_that_changes_its_mind_is_caught():
         run_here(Words, partitioner=lambda key, n: next(turns) // 3 % n, reducers=2)
 
 
-def test_threads_leave_the_jobs_class_as_it_was():
-    mapper = Words.mapper
-    with ThreadPoolExecutor(2) as threads:
-        assert list(run_here(Words, scheduler=threads)) == COUNTS
-        assert threads.submit(len, "still open").result() == 10
-    assert Words.mapper is mapper
-
-
 def test_an_executor_reports_the_jobs_error(schedulers):
     class Failing(Words):
         def mapper(self, path, line):
@@ -193,3 +185,22 @@ def test_an_executor_that_was_shut_down_is_reported():
         pass
     with pytest.raises(spillmr.WorkerError, match="refused map task 0"):
         run_here(Words, scheduler=threads)
+
+
+def test_a_users_own_executor_gets_every_task():
+    class Inline(Executor):
+        tasks = 0
+
+        def submit(self, function, *arguments):
+            self.tasks += 1
+            future = Future()
+            future.set_result(function(*arguments))
+            return future
+
+    class Local(Words):
+        def mapper(self, path, line):
+            yield from super().mapper(path, line)
+
+    inline, mapper = Inline(), Local.mapper
+    assert list(run_here(Local, scheduler=inline, reducers=3)) == COUNTS
+    assert (inline.tasks, Local.mapper) == (1 + 3, mapper)

@@ -1,6 +1,7 @@
 """`spillmr.run`."""
 
 import contextlib
+import io
 import os
 import weakref
 from collections.abc import Iterable, Mapping
@@ -19,7 +20,7 @@ Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def run(
-    job: Job | type[Job] | str,
+    job: Job | type[Job] | str | os.PathLike[str],
     *inputs: Paths | Mapping[str, Paths],
     params: Mapping[str, Any] | None = None,
     **options: Any,
@@ -32,7 +33,8 @@ def run(
     result is temporary, and is removed when the returned object is. `params` sets fields by name,
     as `--param` does.
     """
-    request = JobRequest(job if isinstance(job, str) else as_job(job), dict(params or {}))
+    given = os.fspath(job) if isinstance(job, str | os.PathLike) else as_job(job)
+    request = JobRequest(given, dict(params or {}))
     arguments = _arguments(inputs, None)
     chosen = Options.of(**({"quiet": True} | options))
     temporary = None
@@ -70,7 +72,7 @@ def _arguments(given: Any, name: str | None) -> list[tuple[str | None, str]]:
         return [(name, os.fsdecode(given))]
     if isinstance(given, Mapping):
         return [each for key, paths in given.items() for each in _arguments(paths, key)]
-    if isinstance(given, Iterable) and not isinstance(given, bytes):
+    if isinstance(given, Iterable) and not isinstance(given, bytes | io.IOBase):
         return [each for paths in given for each in _arguments(paths, name)]
     raise UsageError(
         f"an input is a path, not {type(given).__name__}; for other data, define source()"
@@ -87,7 +89,9 @@ class _NoDirectory(Result):
         return f"<spillmr.Result in {str(self.path)!r}>" if self._is_file else "<spillmr sample>"
 
     def __len__(self) -> int:
-        return int(self._statistics["result"]["records"]) if self._statistics else 0
+        if not self._statistics:
+            raise UsageError(f"{self.path} was up to date, so its records were not counted")
+        return int(self._statistics["result"]["records"])
 
     @property
     def parts(self) -> list[Path]:

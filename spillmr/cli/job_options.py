@@ -50,7 +50,7 @@ def _option(job: Job, field: Parameter, flag: str) -> click.Option:
         )
     opposite = f"no_{field.name}"
     can_be_on = field.required or getattr(job, field.name) is not False
-    if can_be_on and field_flag(opposite) and opposite not in job._fields:
+    if can_be_on and field_flag(opposite) and opposite not in job.__spillmr_fields__:
         flag += f"/{field_flag(opposite)}"
     return click.Option([flag, name], is_flag=True, help=text)
 

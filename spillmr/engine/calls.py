@@ -110,9 +110,14 @@ def _bound(job: Job, member: Any) -> Callable[..., Any]:
         member = getattr(job, member, member)
     if not callable(member):
         raise UsageError(f"{type(job).__name__}'s mapper {member!r} is not a method or function")
-    if (
-        inspect.isfunction(member)
-        and member.__code__.co_argcount - len(member.__defaults__ or ()) == 3
-    ):
-        return member.__get__(job)
+    if inspect.isfunction(member):
+        arguments = inspect.signature(member).parameters.values()
+        if (
+            sum(
+                each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+                for each in arguments
+            )
+            == 3
+        ):
+            return member.__get__(job)  # Its first argument is `self`.
     return member

@@ -90,7 +90,11 @@ def _check_settings(job: Job, name: str) -> None:
         isinstance(inputs, Mapping) and all(isinstance(each, Input) for each in inputs.values())
     ):
         raise UsageError(f"{name}.inputs must be a dict from names to spillmr.Input(...)")
-    if job.source is not None and not callable(job.source) and "source" not in job._fields:
+    if (
+        job.source is not None
+        and not callable(job.source)
+        and "source" not in job.__spillmr_fields__
+    ):
         raise UsageError(f"{name}.source must be a method: def source(self): return ...")
 
 

@@ -5,8 +5,8 @@ import contextlib
 import copy
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import FIRST_COMPLETED, Executor, Future
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -81,10 +81,7 @@ class OnExecutor(Scheduler):
         return Budget.divide(memory, workers, FORKED_WORKER, files, 0)
 
     def _runner(self, work: Work) -> Callable[[Task], Report]:
-        if isinstance(self._executor, ThreadPoolExecutor):
-            # Unpickling a class in the process that it came from would rewrite its methods.
-            return partial(run_on_copy, work)
-        return partial(run_packed, shipping.pack(work, shipping.modules_defining([work.job])))
+        return _Portable(work)
 
     def _idle(self) -> None:
         """Called while waiting."""
@@ -126,6 +123,31 @@ def _report_of(future: Future[Report], task: Task) -> Report:
         raise WorkerError(f"the scheduler could not run {task.name}: {error!r}") from None
 
 
+class _Portable:
+    """Runs a phase's tasks, and is packed only if the executor sends it to another process.
+
+    Unpickling a class in the process that it came from would rewrite the caller's methods.
+    """
+
+    def __init__(self, work: Work) -> None:
+        self._work = _copy_of(work)  # `source` goes on using the original meanwhile.
+
+    def __call__(self, task: Task) -> Report:
+        return _run_on_copy(self._work, task)
+
+    @cached_property
+    def _packed(self) -> bytes:
+        return shipping.pack(self._work, shipping.modules_defining([self._work.job]))
+
+    def __reduce__(self) -> Any:
+        return partial, (run_packed, self._packed)
+
+
+def _copy_of(work: Work) -> Work:
+    with shipping.sending():
+        return copy.deepcopy(work, {id(work.storage): work.storage})
+
+
 _unpacking = threading.Lock()
 _unpacked: dict[bytes, Work] = {}
 
@@ -137,13 +159,12 @@ def run_packed(packed: bytes, task: Task) -> Report:
             _unpacked.clear()
             _unpacked[packed] = shipping.unpack_in_worker(packed)
         work = _unpacked[packed]
-    return run_on_copy(work, task)
+    return _run_on_copy(work, task)
 
 
-def run_on_copy(shared: Work, task: Task) -> Report:
+def _run_on_copy(shared: Work, task: Task) -> Report:
     """An executor has no notion of a worker's life, so each task has its own setup and teardown."""
-    with shipping.sending():
-        work = copy.deepcopy(shared, {id(shared.storage): shared.storage})
+    work = _copy_of(shared)
     work.start()
     report = work.attempt(task, lambda _: None)
     for name, n in work.finish().items():

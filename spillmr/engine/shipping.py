@@ -1,6 +1,7 @@
 """Sending a job, with its code, to a process that did not inherit it."""
 
 import contextlib
+import functools
 import importlib
 import io
 import linecache
@@ -11,16 +12,16 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterable, Iterator
-from functools import cache
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, BinaryIO
 
 from spillmr.errors import UsageError, is_engine_file
 
 _registry_lock = threading.Lock()
+_CACHED_FUNCTION: Any = type(functools.cache(len))
 
 
-@cache
+@functools.cache
 def _library_directories() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
     return tuple(paths[name] + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib"))
@@ -59,7 +60,8 @@ def sending() -> Iterator[None]:
     except Exception as error:
         raise UsageError(
             f"the job cannot be sent to its workers: {error}. Open files, locks and "
-            "connections belong in setup(); or run with scheduler='sequential'"
+            "connections belong in setup(), and generators in source(); "
+            "or run with scheduler='sequential'"
         ) from None
 
 
@@ -75,6 +77,10 @@ def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
             if isinstance(value, CodeType):  # cloudpickle would drop what tracebacks need.
                 sources[value.co_filename] = linecache.getlines(value.co_filename)
                 return marshal.loads, (marshal.dumps(value),)
+            if isinstance(value, functools.cached_property):  # It holds a lock.
+                return type(value), (value.func,), {"attrname": value.attrname}
+            if isinstance(value, _CACHED_FUNCTION) and _is_users(value):  # It pickles by name.
+                return _cached, (value.__wrapped__, value.cache_parameters())
             reduced = super().reducer_override(value)
             if isinstance(value, type) and reduced is not NotImplemented:
                 classes.append(value)
@@ -97,6 +103,15 @@ def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
     return file.getvalue()
+
+
+def _is_users(function: Any) -> bool:
+    path = file_of(sys.modules.get(function.__module__))
+    return function.__module__ == "__main__" or path is None or is_local_file(path)
+
+
+def _cached(function: Any, settings: dict[str, Any]) -> Any:
+    return functools.lru_cache(**settings)(function)
 
 
 def _unpack(file: BinaryIO) -> tuple[Any, list[type]]:

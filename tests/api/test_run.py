@@ -17,12 +17,16 @@ from tests.api.support import COUNTS, TEXT, Words, python, write
 from tests.support import ROOT, cli
 
 DEFINED_RIGHT_THERE = """
-import collections, dataclasses, enum
+import collections, dataclasses, enum, functools
 import spillmr
 
 Seen = collections.namedtuple("Seen", "times size")
 class Kind(enum.Enum):
     WORD = 1
+
+@functools.lru_cache(maxsize=8)
+def length(text):
+    return 1 + length(text[1:]) if text else 0
 
 def make(factor):
     @dataclasses.dataclass
@@ -32,12 +36,15 @@ def make(factor):
 
     class Job(spillmr.Job):
         sort_values = spillmr.By(lambda word: word.text)
+        @functools.cached_property
+        def kind(self):
+            return Kind.WORD
         def mapper(self, path, line):
             for text in line.split():
-                yield text, Word(text, Kind.WORD)
+                yield text, Word(text, self.kind)
         def reducer(self, text, words):
             words = [w for w in words if isinstance(w, Word) and w.kind is Kind.WORD]
-            yield text, Seen(len(words) * factor, len(text))
+            yield text, Seen(len(words) * factor, length(text))
     return Job
 
 print("started")
@@ -347,3 +354,26 @@ def test_a_typed_job_passes_mypy(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout
+
+
+def test_a_job_file_may_be_given_as_a_path():
+    result = spillmr.run(ROOT / "sample_data/jobs/wordcount.py", "in.txt", scheduler="sequential")
+    assert list(result) == COUNTS
+
+
+def test_an_open_file_is_not_taken_for_a_list_of_paths():
+    with open("in.txt") as file, pytest.raises(spillmr.UsageError, match="an input is a path"):
+        spillmr.run(Words, file)
+
+
+def test_a_jobs_own_error_class_is_reported_like_any_other():
+    class Odd(spillmr.SpillmrError):
+        def __init__(self, first, second):
+            super().__init__(first + second)
+
+    class Failing(Words):
+        def mapper(self, path, line):
+            raise Odd("ver", "y")
+
+    with pytest.raises(spillmr.JobError, match="Odd: very"):
+        spillmr.run(Failing, "in.txt")
