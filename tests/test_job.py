@@ -290,3 +290,23 @@ def test_an_inputs_mapper_may_be_decorated():
         inputs = {"text": spillmr.Input(mapper=from_text)}
 
     assert list(run_here(Lines)) == [("lines", 3)]
+
+
+def test_a_pipeline_resumes_at_the_step_that_failed():
+    class Fragile(Invert):
+        def setup(self):
+            Path("mended").read_text()
+
+    class Noted(Words):
+        def setup(self):
+            with open("setups", "a") as file:
+                file.write("x")
+
+    pipeline = spillmr.Pipeline(Noted, Fragile)
+    inputs = write("in.txt", TEXT)
+    with pytest.raises(spillmr.JobError, match="mended"):
+        run_here(pipeline, inputs, output="out", resume=True)
+    write("mended", "")
+    result = run_here(pipeline, inputs, output="out", resume=True)
+    assert list(result) == [(1, "c"), (2, "b"), (3, "a")]
+    assert Path("setups").read_text() == "xx"  # One map phase and one reduce phase.

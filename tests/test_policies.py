@@ -204,3 +204,15 @@ def test_a_users_own_executor_gets_every_task():
     inline, mapper = Inline(), Local.mapper
     assert list(run_here(Local, scheduler=inline, reducers=3)) == COUNTS
     assert (inline.tasks, Local.mapper) == (1 + 3, mapper)
+
+
+def test_a_task_that_its_executor_cancels_fails_the_job():
+    class Cancelling(Executor):
+        def submit(self, function, *arguments):
+            future = Future()
+            future.cancel()
+            future.set_running_or_notify_cancel()
+            return future
+
+    with pytest.raises(spillmr.WorkerError, match=r"map task 0 .* was cancelled"):
+        run_here(Words, scheduler=Cancelling())

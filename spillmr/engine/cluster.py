@@ -29,7 +29,8 @@ class OnCluster(OnExecutor):
             raise UsageError(
                 "a Dask address needs the `cluster` extra: dask[distributed]"
             ) from None
-        logging.getLogger("distributed").setLevel(logging.ERROR)
+        # Dask logs tracebacks for failures that reach us as exceptions anyway.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:

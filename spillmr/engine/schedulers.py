@@ -89,7 +89,7 @@ class OnExecutor(Scheduler):
     def _submit(self, runner: Callable[[Task], Report], task: Task) -> Future[Report]:
         try:
             return self._executor.submit(runner, task)
-        except RuntimeError as error:
+        except Exception as error:
             raise WorkerError(f"the scheduler refused {task.name}: {error}") from None
 
     def _run(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
@@ -119,6 +119,8 @@ def _report_of(future: Future[Report], task: Task) -> Report:
         return future.result()
     except SpillmrError as error:
         raise type(error)(*error.args) from None
+    except concurrent.futures.CancelledError:
+        raise WorkerError(f"{task.name} was cancelled; has the scheduler stopped?") from None
     except Exception as error:
         raise WorkerError(f"the scheduler could not run {task.name}: {error!r}") from None
 
