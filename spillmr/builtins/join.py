@@ -13,9 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from spillmr.builtins.cells import as_keys, as_text, distinct_names, key_names
+from spillmr.builtins.join_filter import KeyFilter, is_worth_filtering
 from spillmr.builtins.join_rows import Joiner
-from spillmr.codec.buffers import Column
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.user_columns import engine_type
+from spillmr.engine.machine import usable_cores
 from spillmr.engine.options import Options
 from spillmr.engine.reduce_forms import GroupBatch
 from spillmr.errors import BadRecord, InputError, UsageError
@@ -31,6 +34,22 @@ class _Side(NamedTuple):
     keys: list[str]
     """The key columns, as its files spell them."""
     others: dict[str, pa.DataType]
+
+    def keys_in(self, path: str, batch: pa.RecordBatch) -> Column | tuple[Column, ...]:
+        positions = [find_column(name, batch.schema.names, path) for name in self.keys]
+        return as_keys([_column_at(batch, position) for position in positions])
+
+    def others_in(self, path: str, batch: pa.RecordBatch) -> tuple[Column, ...]:
+        found = batch.schema.names
+        positions = [find_column(name, found, path) for name in (*self.keys, *self.others)]
+        for position, field in enumerate(found):
+            if position not in positions and batch.column(position).null_count < len(batch):
+                raise BadRecord(
+                    f"field {field!r} is not in the first {format_size(JSON_SAMPLE_BYTES)} of any "
+                    "file on its side, where join finds its columns; put a record that has it first"
+                )
+        columns = (_column_at(batch, position) for position in positions[len(self.keys) :])
+        return tuple(map(_as_type, columns, self.others.values()))
 
 
 class Join(Job):
@@ -54,10 +73,8 @@ class Join(Job):
             raise UsageError("join reads two tables, and needs at least one reducer")
         files.sort(key=lambda file: file.reading.input_name == "left")
         on = key_names(self.on, "--on")
-        self._sides = {
-            name: _side_of([file for file in files if file.reading.input_name == name], on)
-            for name in self.inputs
-        }
+        by_side = {name: [f for f in files if f.reading.input_name == name] for name in self.inputs}
+        self._sides = {name: _side_of(own, on) for name, own in by_side.items()}
         slots: dict[tuple[pa.DataType, int], int] = {}
         self._slots: dict[str, list[int]] = {}
         for name, side in self._sides.items():
@@ -69,6 +86,23 @@ class Join(Job):
         self._slot_types = [kind for kind, _ in slots]
         left, right = self._sides["left"], self._sides["right"]
         self.columns = distinct_names([*left.keys, *left.others, *right.others], "_right")
+        # Kept map output must not depend on the other side's files.
+        unfiltered = options.keeps_work or options.sample
+        self._filters = {} if unfiltered else self._key_filters(by_side, options)
+
+    def _key_filters(
+        self, files: dict[str, list[InputFile]], options: Options
+    ) -> dict[str, KeyFilter]:
+        """For a large side whose unmatched rows are not wanted, the keys of the small one."""
+        droppable = {"inner": ("left", "right"), "left": ("right",), "outer": ()}[self.how.lower()]
+        filters = {}
+        for name in droppable:
+            other = "right" if name == "left" else "left"
+            if not is_worth_filtering(files[name], files[other], options.workers or usable_cores()):
+                continue
+            if made := KeyFilter.of(files[other], self._sides[other].keys_in):
+                filters[name] = made
+        return filters
 
     def _map_left(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
         yield self._rows("left", path, batch)
@@ -77,32 +111,34 @@ class Join(Job):
         yield self._rows("right", path, batch)
 
     def _rows(self, name: str, path: str, batch: pa.RecordBatch) -> tuple[Any, tuple[Column, ...]]:
-        side, found = self._sides[name], batch.schema.names
-        positions = [find_column(wanted, found, path) for wanted in (*side.keys, *side.others)]
-        for position, field in enumerate(found):
-            if position not in positions and batch.column(position).null_count < len(batch):
-                raise BadRecord(
-                    f"field {field!r} is not in the first {format_size(JSON_SAMPLE_BYTES)} of any "
-                    "file on its side, where join finds its columns; put a record that has it first"
-                )
-        columns = [
-            pa.nulls(len(batch), pa.string()) if at is None else batch.column(at)
-            for at in positions
-        ]
-        slots = [pa.nulls(len(batch), kind) for kind in self._slot_types]
-        for slot, column in zip(self._slots[name], columns[len(side.keys) :], strict=True):
-            kind = self._slot_types[slot]
-            slots[slot] = (
-                as_text(column)
-                if kind == pa.string()
-                else column.cast(kind, safe=not pa.types.is_timestamp(kind))
-            )
-        is_left = pa.array(np.full(len(batch), name == "left"))
-        return as_keys(columns[: len(side.keys)]), (is_left, *slots)
+        side, count = self._sides[name], len(batch)
+        keys, cells = side.keys_in(path, batch), side.others_in(path, batch)
+        if name in self._filters and (rows := self._filters[name].survivors(keys)) is not None:
+            keys, cells, count = _take(keys, rows), _take(cells, rows), len(rows)
+        slots = [pa.nulls(count, kind) for kind in self._slot_types]
+        for slot, column in zip(self._slots[name], cells, strict=True):
+            slots[slot] = column
+        return keys, (pa.array(np.full(count, name == "left")), *slots)
 
     def reduce_stream(self, batches: Iterator[GroupBatch]) -> Iterator[Any]:
         joiner = Joiner(self.how.lower(), self._slots["left"], self._slots["right"], self.context)
         return joiner.join(batches)
+
+
+def _column_at(batch: pa.RecordBatch, position: int | None) -> Column:
+    return pa.nulls(len(batch), pa.string()) if position is None else batch.column(position)
+
+
+def _as_type(column: Column, kind: pa.DataType) -> Column:
+    if kind == pa.string():
+        return as_text(column)
+    return column.cast(kind, safe=not pa.types.is_timestamp(kind))  # Nanoseconds are dropped.
+
+
+def _take(columns: Column | tuple[Column, ...], rows: Numbers) -> Any:
+    if isinstance(columns, tuple):
+        return tuple(buffers.take(column, rows) for column in columns)
+    return buffers.take(columns, rows)
 
 
 def _side_of(files: list[InputFile], on: list[str]) -> _Side:

@@ -1,9 +1,8 @@
 """A batch of input records, as a mapper or a batch mapper wants them."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -68,16 +67,3 @@ def scalar_column(values: list[Any]) -> Column:
 
 def text_column(values: Iterable[Any]) -> Column:
     return pa.array([spell_cell(value, True)[0] for value in values], pa.binary()).view(pa.string())
-
-
-def as_dicts(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
-    """The rows of a batch of text columns."""
-    return map(_dict_maker(batch.num_columns)(*batch.schema.names), *map(to_python, batch.columns))
-
-
-@lru_cache(16)
-def _dict_maker(width: int) -> Callable[..., Callable[..., dict[str, Any]]]:
-    """A dict display is three times as fast as `dict(zip(...))`. Names are passed, not pasted."""
-    names, cells = (", ".join(f"{letter}{i}" for i in range(width)) for letter in "nc")
-    items = ", ".join(f"n{i}: c{i}" for i in range(width))
-    return eval(compile(f"lambda {names}: lambda {cells}: {{{items}}}", "<spillmr>", "eval"))

@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.columns import make_dicts
 from spillmr.codec.delimited import Grid
 from spillmr.codec.key_columns import first_bytes
 from spillmr.errors import InputError
-from spillmr.inputs.batch import Batch, Wanted, as_dicts, record_batch
+from spillmr.inputs.batch import Batch, Wanted, record_batch
 from spillmr.inputs.boundaries import Csv
 from spillmr.inputs.line_records import terminated, with_plain_endings
 from spillmr.inputs.places import Place, Reject
@@ -55,9 +56,9 @@ def csv_batch(text: Text, wanted: Wanted) -> Batch:
     columns = [column.view(pa.string()) for column in columns]
     if reading.keep_record:
         columns, names = [*columns, buffers.drop_last_byte(records)], [*names, ""]
-    batch = record_batch(columns, names, count)
     if not wanted.columnar:
-        return Batch(file.path, count, as_dicts(batch), place)
+        return Batch(file.path, count, make_dicts(names, columns), place)
+    batch = record_batch(columns, names, count)
     delimiter = "guessed " * prologue.guessed_delimiter + chr(prologue.delimiter)
     return Batch(file.path, count, batch.replace_schema_metadata({DELIMITER: delimiter}), place)
 

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from spillmr.builtins import Join, join
+from spillmr.builtins import Join, join, join_filter
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs import schema
 from tests.running import bytes_of, rows_of, run, write, write_table
@@ -46,6 +46,15 @@ def test_tables_of_keys_alone_can_be_joined():
 def test_a_left_join_with_an_empty_side_keeps_the_left_rows(right, row):
     paths = write("l.csv", "k,a\n1,x\n"), write("r.csv", right)
     assert rows_of(Join(on="k", how="left"), *paths) == [row]
+
+
+def test_an_incremental_join_finds_old_rows_for_a_new_key(monkeypatch):
+    monkeypatch.setattr(join_filter, "_LARGE_SIDE", 0)
+    write_table("l.csv", "ka", [(n, -n) for n in range(500)])
+    options = {"output": "out", "incremental": True, "workers": 1}
+    for key in ("1", "22"):
+        found = rows_of(Join(on="k"), "l.csv", write("r.csv", f"k\n{key}\n"), **options)
+        assert found == [(key, f"-{key}")]
 
 
 def test_a_file_that_lacks_a_column_of_its_side_is_named():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from spillmr.builtins import Join
-from tests.running import rows_of, write_table
+from spillmr.builtins import Join, join_filter
+from tests.running import rows_of, run, write_table
 
 
 def make_side(rng, label, hot):
@@ -52,3 +52,21 @@ def test_agrees_with_duckdb_whichever_side_is_hot(how, hot, rng, buffers):
         reducers=rng.randint(1, 3),
     )
     assert found == joined_by_duckdb(left, right, on, how)
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "outer"])
+@pytest.mark.parametrize("large", ["left", "right"])
+def test_dropping_a_large_sides_unmatched_rows_early_changes_nothing(how, large, rng, monkeypatch):
+    monkeypatch.setattr(join_filter, "_LARGE_SIDE", 0)
+    sides = {"left": make_side(rng, "L", 3), "right": make_side(rng, "R", 3)}
+    sides[large] += [(f"alone {n}", "x", f"{rng.getrandbits(99):030d}") for n in range(2000)]
+    on = rng.choice(["k", "kj"])
+    formats = rng.choices(["csv", "tsv", "jsonl", "parquet"], k=2)
+    paths = [
+        write_table(f"{name}.{extension}", "kjv", rows)
+        for (name, rows), extension in zip(sides.items(), formats, strict=True)
+    ]
+    job, options = Join(on=list(on), how=how), {"workers": 1, "split_size": "20K"}
+    assert rows_of(job, *paths, **options) == joined_by_duckdb(*sides.values(), on, how)
+    shuffled = run(job, *paths, **options).stats["shuffle"]["records_after_combining"]
+    assert (shuffled < 1000) == (how == "inner" or (how, large) == ("left", "right"))
