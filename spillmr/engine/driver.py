@@ -30,6 +30,7 @@ from spillmr.engine.skipped import skipped_message, skipped_records
 from spillmr.engine.statistics import statistics_of
 from spillmr.engine.step import Step, StepResult, spills_of
 from spillmr.engine.tasks import Report
+from spillmr.engine.user_store import watched
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.paths import Lister
 from spillmr.job import Job
@@ -125,8 +126,8 @@ class _Run:
         workers, memory = scheduler.workers(options.workers), options.memory or default_memory()
         held = peak_resident_memory() if request.own_process else 0
         budget = scheduler.budget(memory, workers, len(self._files), held)
-        store, spill_limit = _store_of(options.store), None
-        if isinstance(store, InMemory):
+        spill_limit = None
+        if options.store == "in_memory" or isinstance(options.store, InMemory):
             # Half for runs, which are copied on their way from one process to another.
             spill_limit = budget.usable // 5
             budget = dataclasses.replace(budget, usable=budget.usable // 2).fitted()
@@ -144,15 +145,15 @@ class _Run:
             options,
             scheduler,
             budget,
-            Storage(store, directories.runs, budget.run_block),
+            Storage(self._open_store(), directories.runs, budget.run_block),
             self._kept.journal,
             Monitor(memory, directories.runs, self._reporter, local),
             self._reporter,
             spill_limit,
         )
         self._reporter.log(
-            f"{len(self._files)} input files, {budget.workers} workers, "
-            f"{self._partitionings[-1].count} reducers"
+            f"input files: {len(self._files)}, workers: {budget.workers}, "
+            f"reducers: {self._partitionings[-1].count}"
         )
 
     def _open_kept_work(self) -> None:
@@ -164,6 +165,13 @@ class _Run:
             self._reporter.log(f"kept work is not reused: {kept.journal.outdated_by} changed")
         if self._request.own_process:
             kept.note_loaded_code()
+
+    def _open_store(self) -> Store:
+        choice = self._options.store
+        if isinstance(choice, str):
+            return InMemory() if choice == "in_memory" else LocalDisk()
+        handles = self._directories.scratch.directory("handles")
+        return self._stack.enter_context(watched(choice, handles))
 
     def _run_steps(self) -> list[StepResult]:
         results = self._kept.finished_steps(len(self._steps))
@@ -261,11 +269,3 @@ class _Run:
         destination.publish(staged, home, self._options.overwrite, self._request.durable)
         self._reporter.log(f"published {destination.name}")
         self._kept.complete()
-
-
-def _store_of(choice: Any) -> Store:
-    if isinstance(choice, str):
-        return InMemory() if choice == "in_memory" else LocalDisk()
-    if not isinstance(choice, Store):
-        raise UsageError("a store needs the methods put, get and delete; see spillmr.Store")
-    return choice

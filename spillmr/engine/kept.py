@@ -77,6 +77,8 @@ class KeptWork:
         return published is not None and published == _stamp(output)
 
     def forget_stale(self, steps: int) -> None:
+        if not self._options.keeps_work:
+            return
         current = {*self.identities, *map(self.step_identity, range(steps))}
         self.journal.rewrite(lambda key: key[1] in current)
         self._remove_unrecorded_files()

@@ -15,7 +15,7 @@ _LEAST_INTERVAL = 0.25
 
 class Monitor:
     def __init__(self, memory: int, scratch: str, reporter: Reporter, own_process: bool) -> None:
-        self.peak_memory = self.peak_scratch = 0
+        self.peak_memory = self.peak_scratch = self.scratch_in_use = 0
         self.memory, self._scratch, self._reporter = memory, scratch, reporter
         self._own_process = own_process
         self._due = time.monotonic() + _LEAST_INTERVAL
@@ -35,8 +35,8 @@ class Monitor:
     def sample_scratch(self) -> None:
         # A task may remove a file meanwhile.
         with contextlib.suppress(OSError), os.scandir(self._scratch) as entries:
-            used = sum(entry.stat().st_size for entry in entries)
-            self.peak_scratch = max(self.peak_scratch, used)
+            self.scratch_in_use = sum(entry.stat().st_size for entry in entries)
+        self.peak_scratch = max(self.peak_scratch, self.scratch_in_use)
 
     def note(self, largest: str, held: int) -> None:
         """The run held at least this much, and `largest` the most of it."""

@@ -47,10 +47,13 @@ class Phase:
         self._workers: dict[int, Task | None] = {}
         self._done = self._spilled = self._most_workers = 0
         self._sampled = False
+        self._maps = self.name.endswith("map")
+        self.monitor.sample_scratch()
+        self._scratch_before = self.monitor.scratch_in_use
 
     def run(self, work: Work, tasks: Iterable[Task], total: int | None) -> PhaseResult:
         began, result = time.perf_counter(), self._result
-        self.reporter.phase(self.name, total, in_bytes=self.name.endswith("map"))
+        self.reporter.phase(self.name, total, in_bytes=self._maps)
         process.release_freed_memory()
         self.scheduler.run(work, self._not_done(tasks), self)
         if self._too_large:
@@ -111,4 +114,6 @@ class Phase:
         self._workers = workers
         self._most_workers = max(self._most_workers, len(workers))
         self.monitor.sample(workers)
-        self.reporter.advance(self._done + sum(self._running.values()), self._spilled)
+        # Running tasks have reported no spills yet, but scratch shows them.
+        written = self.monitor.scratch_in_use - self._scratch_before if self._maps else 0
+        self.reporter.advance(self._done + sum(self._running.values()), max(self._spilled, written))

@@ -187,6 +187,7 @@ def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
         if (now := time.monotonic()) - reported > TICK_SECONDS:
             reported = now
             connection.send(("progress", fraction))
+            gc.collect(1)  # The collector counts objects, but one cycle may hold a whole batch.
 
     try:
         work = given
@@ -196,11 +197,13 @@ def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
             process.after_imports()
         process.reuse_freed_memory(work.budget.share)
         work.start()
+        gc.freeze()  # So that collecting never walks what setup() loaded.
         while (task := connection.recv()) is not None:
             report = work.attempt(task, progress)
             _flush_prints()
             connection.send(("finished", report))
             del task, report
+            gc.collect()
         connection.send(("retired", work.finish()))
     except BaseException as error:
         if not isinstance(error, SpillmrError):

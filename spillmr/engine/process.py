@@ -85,20 +85,17 @@ def _watch(parent: int) -> None:
 
 def stop_on_signals() -> None:
     """Raise `Interrupted` on the first stop signal. Later ones must not cut the clean-up short."""
-    wanted = [
-        number
-        for number in STOP_SIGNALS
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # Under nohup.
-    ]
 
     def stop(number: int, _: FrameType | None) -> None:
-        for each in wanted:
-            signal.signal(each, signal.SIG_IGN)
+        if _received:
+            return
         _received.append(number)
         raise Interrupted(number)
 
-    for number in wanted:
-        signal.signal(number, stop)
+    for number in STOP_SIGNALS:
+        under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+        if not under_nohup:
+            signal.signal(number, stop)
     # If our parent ignored this one, so would we, and could not learn how a worker ended.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 

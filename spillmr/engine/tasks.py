@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -94,6 +95,7 @@ class Work:
     profile: bool
     known_code: frozenset[str] | None
     """Modules that the journal has; None if work is not kept."""
+    modules_seen: frozenset[str] = frozenset()
 
     def start(self) -> None:
         self._enter(0)
@@ -123,11 +125,18 @@ class Work:
         report.counters = take_counters(self.job)
         report.seconds, report.peak_memory = time.perf_counter() - began, peak_resident_memory()
         if self.known_code is not None:
-            report.code = loaded_code(self.known_code)
-            self.known_code = self.known_code.union(report.code)
+            report.code = self._new_code(self.known_code)
             if part := report.part:
                 report.checksums = {p: fs.checksum(p) for p in (part.path, part.index_path)}
         return report
+
+    def _new_code(self, known: frozenset[str]) -> dict[str, str]:
+        """Looking through every module costs more than a small file's task, so only on a change."""
+        if sys.modules.keys() == self.modules_seen:
+            return {}
+        self.modules_seen, code = frozenset(sys.modules), loaded_code(known)
+        self.known_code = known.union(code)
+        return code
 
     def run(self, task: Task, report: Report, progress: Progress) -> None:
         raise NotImplementedError

@@ -5,6 +5,7 @@ import resource
 import signal
 import stat
 import sys
+import weakref
 from functools import partial
 from pathlib import Path
 
@@ -126,6 +127,15 @@ def test_a_stop_signal_ends_the_run_silently(old_result, send, number):
         send(victim.pid, number)
         assert errors_once_all_have_ended(victim) == ""
     assert victim.returncode == 128 + number
+    assert no_scratch()
+
+
+def test_two_stop_signals_at_once_are_as_silent_as_one(old_result):
+    with stalled(*REPLACE) as victim:
+        for number in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+            victim.send_signal(number)
+        assert errors_once_all_have_ended(victim) == ""
+    assert victim.returncode in (128 + signal.SIGINT, 128 + signal.SIGTERM)
     assert no_scratch()
 
 
@@ -257,6 +267,25 @@ def test_the_warning_names_the_task_whose_own_code_passed_the_ceiling():
     errors = cli(*RUN, "more.txt", "-o", "out", "--memory", "160M").stderr
     assert errors.count("over --memory 160") == 1
     assert "map task" in errors and "more.txt" in errors
+
+
+def test_a_worker_frees_the_job_s_reference_cycles_between_tasks():
+    class Cyclic(spillmr.Job):
+        reducer = spillmr.Max()
+
+        def setup(self):
+            self.alive = weakref.WeakSet()
+
+        def mapper(self, path, line):
+            def node():
+                return node
+
+            node.task = self.context.number
+            self.alive.add(node)
+            yield "tasks with garbage", len({each.task for each in self.alive})
+
+    result = spillmr.run(Cyclic, "in.txt", split_size="1K", workers=1)
+    assert list(result) == [("tasks with garbage", 1)]
 
 
 def test_64_workers_are_fewer_under_a_small_budget():
