@@ -32,6 +32,8 @@ class Numerals:
             written = text
             if decimal_comma:
                 text = _with_decimal_point(text)
+            elif buffers.holds_any(text, b","):
+                text = _without_grouping_commas(text)
             self.plain = _all_plain(text)
             if not self.plain:
                 _check(text, written, name, decimal_comma)
@@ -84,6 +86,12 @@ def _with_decimal_point(text: Column) -> Column:
         without, spoilt = (pc.replace_substring(text, ".", new) for new in ("", "?"))
         text = pc.if_else(grouped, without, spoilt)
     return pc.replace_substring(text, ",", ".")
+
+
+def _without_grouping_commas(text: Column) -> Column:
+    """`1,234.50` and `1,234,567` can be read only one way. `1,234` is left to fail."""
+    grouped = pc.match_substring_regex(text, r"^[-+]?[1-9]\d{0,2},\d{3}((,\d{3})*\.\d*|(,\d{3})+)$")
+    return pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
 
 
 def _check(text: Column, written: Column, name: str, decimal_comma: bool) -> None:

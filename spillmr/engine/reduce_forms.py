@@ -132,7 +132,7 @@ def _declared(job: Job, merged: Iterator[SortedRows], started: bool) -> Iterator
         rows = batch.heads(states)
         del batch, states
         if held is not None and held.keys[0] == rows.keys[0]:
-            both = concat([held.values, rows.values[:1]])
+            both = concat([held.values, rows.values[:1]], widen=True)
             held = held.take(np.zeros(1, int), fold.merge(both, Groups(np.zeros(2, int), 1)))
             rows = rows.slice(1, len(rows))
         if len(rows):

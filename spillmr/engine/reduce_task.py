@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from spillmr.aggregates import is_declared
 from spillmr.codec.columns import to_column, to_python
 from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.reduce_forms import pairs_of, reduce_pairs
@@ -51,7 +52,9 @@ class ReduceWork(Work):
             batches = self._unreduced(number, report)
         else:
             fan_in = self.budget.fan_in([spill.heaviest_block for spill in self.spills])
-            merger = Merger(self.storage, fan_in, self.budget.merge_batch)
+            merger = Merger(
+                self.storage, fan_in, self.budget.merge_batch, is_declared(self.job.reducer)
+            )
             merged = merger.merge([self._run(spill, number) for spill in self.spills])
             report.merge_passes = merger.passes
             started = self.combine and self.job.combiner is None

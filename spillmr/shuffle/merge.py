@@ -65,7 +65,7 @@ def _position_in(rows: Rows) -> Callable[[int], Position]:
     return lambda row: (keys[row].as_py(), order[row].as_py())
 
 
-def merge(runs: list[Run], batch_weight: int) -> Iterator[SortedRows]:
+def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[SortedRows]:
     """All rows in order, ties by rank, in batches that weigh about `batch_weight` at most."""
     cursors = [_Cursor(run) for run in runs]
     frontiers = SortedList(((), rank) for rank in range(len(runs)))
@@ -79,12 +79,14 @@ def merge(runs: list[Run], batch_weight: int) -> Iterator[SortedRows]:
                 # Small batches stay in the cache, but each step visits every run.
                 wanted = clamp(2 * len(frontiers) * block_weight, _SMALLEST_BATCH, batch_weight)
         bound, bound_rank = frontiers[0] if frontiers else (None, 0)
-        if batch := _cut_batch(cursors, bound, bound_rank):
+        if batch := _cut_batch(cursors, bound, bound_rank, widen):
             yield from batch.slices()
             del batch
 
 
-def _cut_batch(cursors: list[_Cursor], bound: Position | None, rank: int) -> SortedRows | None:
+def _cut_batch(
+    cursors: list[_Cursor], bound: Position | None, rank: int, widen: bool
+) -> SortedRows | None:
     pieces: list[Rows] = []
     count = sources = 0
     for index, cursor in enumerate(cursors):
@@ -98,7 +100,7 @@ def _cut_batch(cursors: list[_Cursor], bound: Position | None, rank: int) -> Sor
         sources += bool(taken)
     if not count:
         return None
-    rows = Rows.concat(pieces)
+    rows = Rows.concat(pieces, widen)
     pieces.clear()
     return sort_rows(rows, sources).first(count)
 
@@ -110,13 +112,15 @@ class Merger:
     storage: Storage
     fan_in: int
     batch_weight: int
+    widen: bool = False
+    """Whether the values are partial aggregates; see `concat`."""
     passes: int = 1
 
     def merge(self, runs: list[Run]) -> Iterator[SortedRows]:
         while len(runs) > self.fan_in:
             runs = self._shorten(runs)
             self.passes += 1
-        return merge(runs, self.batch_weight)
+        return merge(runs, self.batch_weight, self.widen)
 
     def _shorten(self, runs: list[Run]) -> list[Run]:
         """Merge neighbours, which keeps input order, and no more of them than needed."""
@@ -124,7 +128,7 @@ class Merger:
         at = 0
         while (excess := len(merged) + len(runs) - at - self.fan_in) > 0 and at < len(runs) - 1:
             width = min(self.fan_in, excess + 1)
-            batches = merge(runs[at : at + width], self.batch_weight)
+            batches = merge(runs[at : at + width], self.batch_weight, self.widen)
             merged.append(self._read_once(self.storage.write([map(SortedRows.gathered, batches)])))
             at += width
         return merged + runs[at:]

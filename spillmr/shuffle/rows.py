@@ -43,7 +43,7 @@ class Rows:
         return cls(pa.RecordBatch.from_arrays(list(present.values()), list(present)))
 
     @classmethod
-    def concat(cls, pieces: Sequence["Rows"]) -> "Rows":
+    def concat(cls, pieces: Sequence["Rows"], widen: bool = False) -> "Rows":
         if len(pieces) == 1:
             return pieces[0]
         schema = pieces[0].batch.schema
@@ -52,7 +52,7 @@ class Rows:
         spelt = any(piece.spelling is not None for piece in pieces)
         return cls.of(
             concat([piece.keys for piece in pieces]),
-            concat([piece.values for piece in pieces]),
+            concat([piece.values for piece in pieces], widen),
             concat([piece.decoded_keys() for piece in pieces]) if spelt else None,
             None if pieces[0].order is None else concat([piece.order for piece in pieces]),
         )

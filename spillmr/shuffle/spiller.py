@@ -99,7 +99,7 @@ class Spiller:
         if self._windows_until_trial:
             self._windows_until_trial -= 1
         else:
-            rows = Rows.concat(self._table[self._window_start :])
+            rows = Rows.concat(self._table[self._window_start :], widen=True)
             del self._table[self._window_start :]
             groups = group_by_hash(rows.keys, self._keys_in_window)
             self._keys_in_window = groups.count
@@ -121,7 +121,7 @@ class Spiller:
             self._window = min(self._window * 2, self._sizes.window)
 
     def _flush(self, may_keep: bool) -> None:
-        rows = Rows.concat(self._table)
+        rows = Rows.concat(self._table, widen=self._combining.fold is not None)
         self._table = []
         self._weight = self._window_start = self._window_weight = 0
         if not self._layout.sort:

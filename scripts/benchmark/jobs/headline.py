@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import spillmr
-
 from benchmark.functions import median, sessions, spending
 
 
