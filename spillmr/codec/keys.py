@@ -124,7 +124,7 @@ def _int64(number: int) -> bytes:
 
 def check_datetime(moment: datetime, failure: type[JobError]) -> None:
     """pandas's subclasses can hold what a datetime cannot, which would be lost silently."""
-    if moment != moment or getattr(moment, "nanosecond", 0):
+    if moment != moment or getattr(moment, "nanosecond", 0) != 0:
         raise failure(
             f"{moment!r} does not fit a datetime; round it to microseconds, or use None for NaT"
         )

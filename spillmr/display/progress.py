@@ -2,7 +2,8 @@
 
 import math
 import time
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
 from rich.console import Console
@@ -12,6 +13,7 @@ from spillmr.display.terminal import one_line
 from spillmr.units import format_size
 
 _SECONDS_BETWEEN_FRAMES = 0.1
+_RECENT_FRAMES = 100
 
 
 def _clock(seconds: float) -> str:
@@ -31,10 +33,18 @@ def _rounded(count: float) -> str:
 @dataclass
 class _Bar:
     task: TaskID
+    total: int | None
     in_bytes: bool
     began: float
     done: float = 0.0
     spilled: int = 0
+    recent: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_RECENT_FRAMES))
+
+    def speed(self, now: float) -> float:
+        """Over recent frames, so it falls in a stall and forgets the tasks that were reused."""
+        then, done_then = self.recent[0] if self.recent else (self.began, 0.0)
+        self.recent.append((now, self.done))
+        return max(self.done - done_then, 0) / max(now - then, 1e-3)
 
     def amount(self, count: float) -> str:
         return format_size(count) if self.in_bytes else f"{_rounded(count)} records"
@@ -60,7 +70,6 @@ class ProgressBars:
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
-            speed_estimate_period=10,
         )
         self._progress.start()
         self._bar: _Bar | None = None
@@ -72,7 +81,7 @@ class ProgressBars:
             fields = bar.fields(bar.done / seconds, f"took {_clock(seconds)}")
             self._progress.update(bar.task, total=1, completed=1, **fields)
         task = self._progress.add_task(one_line(name), total=total, rate="", timing="", spilled="")
-        self._bar = _Bar(task, in_bytes, began)
+        self._bar = _Bar(task, total, in_bytes, began)
 
     def advance(self, done: float, spilled: int) -> None:
         now, bar = time.monotonic(), self._bar
@@ -81,15 +90,12 @@ class ProgressBars:
         if now - self._drawn < _SECONDS_BETWEEN_FRAMES:
             return
         self._drawn = now
-        self._progress.update(bar.task, completed=done)
-        task = self._progress.tasks[-1]
-        # Recent speed leaves out the tasks that a resumed run reused at its start.
-        speed = task.speed or done / max(now - bar.began, 1e-3)
-        if task.total is None:
+        speed = bar.speed(now)
+        if bar.total is None:
             timing = f"{bar.amount(done)} read"
         else:
-            timing = f"{_clock(max(task.total - done, 0) / speed)} left" if speed else ""
-        self._progress.update(bar.task, refresh=True, **bar.fields(speed, timing))
+            timing = f"{_clock(max(bar.total - done, 0) / speed)} left" if speed else ""
+        self._progress.update(bar.task, completed=done, refresh=True, **bar.fields(speed, timing))
 
     def say(self, line: str) -> None:
         self._progress.console.print(

@@ -80,8 +80,10 @@ class _Cells:
             return pa.nulls(self._size)
         assert self.grid is not None
         (text,) = self.grid.columns([position])
-        if shape in ("str", "bytes"):
-            return text.view(pa.string()) if shape == "str" else text
+        if shape == "bytes":
+            return text
+        if shape == "str" and buffers.is_utf8(text):
+            return text.view(pa.string())
         if shape in ("int", "float"):
             with contextlib.suppress(pa.ArrowInvalid):  # An int beyond 64 bits.
                 return text.view(pa.string()).cast(pa.int64() if shape == "int" else pa.float64())

@@ -131,12 +131,15 @@ def decode(data: bytes, kind: type[T], path: str) -> T:
         raise DamagedError(f"{path} is damaged: {error}") from None
 
 
-def write_manifest(directory: str, manifest: Manifest, durable: bool) -> str:
-    """Write the manifest and `_SUCCESS`, which holds its checksum. Returns that checksum."""
+def _success_line(manifest: bytes) -> bytes:
+    return f"{checksum(manifest)}\n".encode()
+
+
+def write_manifest(directory: str, manifest: Manifest, durable: bool) -> None:
+    """Write the manifest and `_SUCCESS`, which holds its checksum."""
     data = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
     fs.write_file(os.path.join(directory, MANIFEST), [data], durable)
-    fs.write_file(os.path.join(directory, SUCCESS), [f"{checksum(data)}\n".encode()], durable)
-    return checksum(data)
+    fs.write_file(os.path.join(directory, SUCCESS), [_success_line(data)], durable)
 
 
 def read_manifest(directory: str) -> Manifest:
@@ -147,13 +150,9 @@ def read_manifest(directory: str) -> Manifest:
     data = _read_whole(path)
     if (version := decode(data, _Version, path).format_version) > FORMAT_VERSION:
         raise InputError(f"{directory} has result format {version}; upgrade spillmr to read it")
-    if checksum(data) != recorded_checksum(directory):
+    if _read_whole(os.path.join(directory, SUCCESS)) != _success_line(data):
         raise DamagedError(f"checksum mismatch: {path} or {SUCCESS} was changed")
     return decode(data, Manifest, path)
-
-
-def recorded_checksum(directory: str) -> str:
-    return _read_whole(os.path.join(directory, SUCCESS)).removesuffix(b"\n").decode("latin-1")
 
 
 def _read_whole(path: str) -> bytes:

@@ -68,6 +68,7 @@ class RowGroups:
             with pq.ParquetFile(self._path, metadata=self._metadata, pre_buffer=False) as file:
                 self._metadata = file.metadata
                 table = file.read_row_group(number, use_threads=False)
+            table.validate(full=True)
         except (pa.ArrowException, OSError) as error:
             raise DamagedError(f"{self._path} is damaged: {error}") from None
         return [column.combine_chunks() for column in table.columns]

@@ -22,19 +22,20 @@ HIDE_CURSOR, SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 GATED_JOB = """
 import os, time, spillmr
 
-def wait_for(name):
-    while not os.path.exists(name):
+def hold_back(number, gate):
+    # Until the gate's file exists, the phase crawls and cannot end.
+    while number % 200 == 0 and not os.path.exists(gate):
         time.sleep(0.01)
+        if number < 99_000:
+            break
 
 class Gated(spillmr.Job):
     def mapper(self, path, line):
-        if line.startswith("060000"):
-            wait_for("map on")
+        hold_back(int(line[:6]), "map on")
         yield line, 1
 
     def reducer(self, key, values):
-        if key.startswith("090000"):
-            wait_for("reduce on")
+        hold_back(int(key[:6]), "reduce on")
         yield key, sum(values)
 """
 
@@ -96,7 +97,7 @@ def terminal():
 
 @pytest.fixture
 def gated_run():
-    """The arguments of a run that stops partway through its one task in each phase."""
+    """The arguments of a run whose one task in each phase waits for the test."""
     Path("gated.py").write_text(GATED_JOB)
     Path("in.txt").write_text("".join(f"{n:06}{'.' * 90}\n" for n in range(100_000)))
     return ["run", "gated.py", "in.txt", "-o", "my out", "--workers", "1", "--split-size", "1G"]
@@ -112,10 +113,10 @@ def words():
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_progress_moves_within_a_task_and_ends_in_a_summary(terminal, gated_run, no_color):
     run = terminal(*gated_run, **{"NO_COLOR": no_color} if no_color else {})
-    run.expect(r"map .* [1-6]\d% +[\d.]+ \w?i?B/s +[\d:]+ left +[\d.]+ \w?i?B spilled")
+    run.expect(r"map .* [1-9]\d?% +[\d.]+ \w?i?B/s +[\d:]+ left +[\d.]+ \w?i?B spilled")
     Path("map on").touch()
     run.expect(
-        r"map .* 100% .* took [\d:]+ +[\d.]+ [KM]iB spilled\s+reduce .* [1-9]\d% .* records/s"
+        r"map .* 100% .* took [\d:]+ +[\d.]+ [KM]iB spilled\s+reduce .* [1-9]\d?% .* records/s"
     )
     Path("reduce on").touch()
     run.finish()

@@ -113,6 +113,27 @@ def test_verify_finds_keys_in_a_part_where_get_would_not_look():
     assert "belongs in another part" in faults()
 
 
+def test_text_that_is_not_utf8_under_right_checksums_is_a_clear_error():
+    sample_result("tsv", mixed=False)
+    rewrite_part(lambda block: block.replace(b"k1", b"\xf51"))
+    with pytest.raises(spillmr.DamagedError, match="does not match its index"):
+        spillmr.open_result("out").top(by="key")
+
+
+def test_rows_wider_than_the_manifest_says_are_a_clear_error():
+    sample_result("tsv", mixed=False)
+    rewrite_manifest(msgspec.structs.replace(read_manifest("out"), columns=["key", "value"]))
+    with pytest.raises(spillmr.DamagedError, match="more cells"):
+        list(spillmr.open_result("out").render("csv"))
+
+
+def test_a_success_file_that_lost_its_last_byte_is_noticed():
+    sample_result("tsv")
+    os.truncate("out/_SUCCESS", 16)
+    with pytest.raises(spillmr.DamagedError, match="_SUCCESS was changed"):
+        spillmr.open_result("out")
+
+
 def test_a_later_format_version_asks_for_an_upgrade():
     sample_result("tsv")
     Path("out/_manifest.json").write_text('{"format_version": 2}')
