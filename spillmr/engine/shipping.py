@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 from spillmr.errors import UsageError, is_engine_file
 
 _registry_lock = threading.Lock()
+_IMMUTABLE_TYPE = 1 << 8
 _CACHED_FUNCTION: Any = type(functools.cache(len))
 
 
@@ -82,7 +83,7 @@ def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
             if isinstance(value, _CACHED_FUNCTION) and _is_users(value):  # It pickles by name.
                 return _cached, (value.__wrapped__, value.cache_parameters())
             reduced = super().reducer_override(value)
-            if isinstance(value, type) and reduced is not NotImplemented:
+            if reduced is not NotImplemented and _is_python_class(value):
                 classes.append(value)
             return reduced
 
@@ -96,13 +97,17 @@ def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
         file = io.BytesIO()
         try:
             with sending():
-                Pickler(file).dump(
-                    (payload, classes, sources)
-                )  # They fill before they are reached.
+                # The last two fill up while the payload is pickled.
+                Pickler(file).dump((payload, classes, sources))
         finally:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
     return file.getvalue()
+
+
+def _is_python_class(value: Any) -> bool:
+    """Not one of the interpreter's own, such as the type of `list[int]`."""
+    return isinstance(value, type) and not value.__flags__ & _IMMUTABLE_TYPE
 
 
 def _is_users(function: Any) -> bool:
@@ -131,7 +136,7 @@ def unpack_in_launcher(file: BinaryIO) -> Any:
     payload, classes = _unpack(file)
     home = _empty_module("spillmr_job")
     for shipped in classes:
-        if shipped.__module__ != "builtins" and not hasattr(home, shipped.__name__):
+        if not hasattr(home, shipped.__name__):
             shipped.__module__, shipped.__qualname__ = home.__name__, shipped.__name__
             setattr(home, shipped.__name__, shipped)
     return payload
@@ -141,7 +146,7 @@ def unpack_in_worker(packed: bytes) -> Any:
     """Classes keep their names, since the main process reads and writes such values too."""
     payload, classes = _unpack(io.BytesIO(packed))
     for shipped in classes:
-        if shipped.__module__ != "builtins" and shipped.__qualname__.isidentifier():
+        if shipped.__qualname__.isidentifier():
             setattr(_module_named(shipped.__module__), shipped.__qualname__, shipped)
     return payload
 

@@ -114,6 +114,17 @@ def test_from_several_threads_at_once(scheduler):
         assert list(threads.map(total, [1, 10, 100])) == [[3], [30], [300]]
 
 
+def test_a_job_with_generic_annotations_is_shipped():
+    class Typed(spillmr.Job):
+        stop: list[str] = []
+
+        def mapper(self, path: str, line: str) -> list[tuple[str, int]]:
+            return [(word, 1) for word in line.split() if word not in self.stop]
+
+    Path("words.txt").write_text("a b\n")
+    assert list(spillmr.run(Typed(stop=["a"]), "words.txt")) == [("b", 1)]
+
+
 def test_from_a_test_with_lambdas_and_closures():
     skipped = {"b"}
 
