@@ -23,6 +23,7 @@ from spillmr.units import KIB, clamp
 _APOSTROPHE = ord("'")
 _NOT_SHORT = 1
 """No token packs to this."""
+_CACHED_BITS = 15
 _PIECE_BYTES = 256 * KIB
 _UNKNOWN, _OTHER, _JOINS, _LETTER = range(4)
 
@@ -36,6 +37,12 @@ def _runs(inside: Numbers) -> tuple[Numbers, Numbers]:
     return edges[0::2], edges[1::2]
 
 
+def _empty_slots(size: int) -> Numbers:
+    slots = np.zeros((size, 2), np.uint64)
+    slots[0, 0] = _NOT_SHORT  # Counts that are not wanted go here.
+    return slots
+
+
 class _ShortTokens:
     """Counts of tokens that fit an integer, in a hash table that numpy probes a batch at a time.
 
@@ -44,23 +51,28 @@ class _ShortTokens:
 
     def __init__(self, memory: int) -> None:
         self._most_bits = clamp((memory // 16).bit_length() - 1, 4, 20)
-        self._slots = np.zeros((1 << min(self._most_bits, 14), 2), np.uint64)
+        self._slots = _empty_slots(1 << min(self._most_bits, _CACHED_BITS))
         self.left_over: list[Numbers] = []
         """Tokens that found no slot, each counting once."""
 
     def add(self, tokens: Numbers) -> None:
-        shift = 65 - len(self._slots).bit_length()
-        flat = self._slots.ravel()
-        for multiplier in MULTIPLIERS:
-            at = (tokens * np.uint64(multiplier) >> shift << 1).view(np.intp)
+        flat, bits = self._slots.ravel(), len(self._slots).bit_length() - 1
+        # The first probe stays among a few slots that fit the cache. Common words find them first.
+        for multiplier, used in zip(
+            MULTIPLIERS, (min(bits, _CACHED_BITS), bits, bits), strict=True
+        ):
+            hashes = tokens * np.uint64(multiplier)
+            hashes >>= 64 - used
+            at = hashes.view(np.intp)
+            at += at
             others = np.flatnonzero(flat.take(at) != tokens)
             tokens, theirs = tokens.take(others), at.take(others)
-            free = flat.take(theirs) == 0
-            flat[theirs[free]] = tokens[free]
-            lost = flat.take(theirs) != tokens
+            if len(free := np.flatnonzero(flat.take(theirs) == 0)):
+                flat[theirs[free]] = tokens[free]
+                lost = flat.take(theirs) != tokens
+                tokens, others = tokens[lost], others[lost]
+            at[others] = 0
             np.add.at(flat[1:], at, np.uint64(1))
-            np.subtract.at(flat[1:], theirs[lost], np.uint64(1))
-            tokens = tokens[lost]
         self.left_over.append(tokens)
 
     def is_crowded(self) -> bool:
@@ -73,7 +85,7 @@ class _ShortTokens:
         counts = np.ones(len(tokens), np.int64)
         counts[: len(used)] = used[:, 1]
         size = 1 << self._most_bits if self.is_crowded() else len(self._slots)
-        self._slots, self.left_over = np.zeros((size, 2), np.uint64), []
+        self._slots, self.left_over = _empty_slots(size), []
         return tokens, counts
 
 

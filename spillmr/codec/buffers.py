@@ -91,18 +91,24 @@ def taker(column: Column) -> Callable[[Numbers], Column]:
 
 def load_words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
     """The 8 bytes from each start as a big-endian number, with zeros past that value's length."""
+    words = unmasked_words(data, starts)
+    if len(words) and lengths.min() < 8:
+        words &= leading_bytes(lengths)
+    return words
+
+
+def unmasked_words(data: Numbers, starts: Numbers) -> Numbers:
+    """The 8 bytes from each start as a big-endian number. Bytes past the data are arbitrary."""
     if len(data) < 8:
         data = np.concatenate([data, np.zeros(8, np.uint8)])
     last = len(data) - 8
     unaligned: Numbers = np.ndarray((last + 1,), "V8", data, strides=(1,))
-    late = np.flatnonzero(starts > last)
     positions = starts.astype(np.intp)
+    late = np.flatnonzero(positions > last)
     positions[late] = last
     words = unaligned[positions].view(">u8").astype(np.uint64)
     if len(late):
         words[late] <<= (np.minimum(starts[late] - last, 7) * 8).astype(np.uint64)
-    if len(words) and lengths.min() < 8:
-        words &= leading_bytes(lengths)
     return words
 
 

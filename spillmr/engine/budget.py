@@ -95,7 +95,12 @@ class Budget:
 
     @property
     def run_block(self) -> int:
-        return 128 * KIB
+        return clamp(self.share // 400, 128 * KIB, 512 * KIB)
+
+    def block_for(self, expected_weight: int) -> int:
+        """A block has a fixed cost, but a reducer must hold one from every run."""
+        runs = expected_weight // self.table(expected_weight) + 1
+        return clamp(self.share // (8 * runs), 128 * KIB, self.run_block)
 
     @property
     def merge_batch(self) -> int:

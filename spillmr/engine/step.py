@@ -1,7 +1,7 @@
 """One job's map phase and reduce phase."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, takewhile
 from typing import Any
@@ -10,6 +10,7 @@ from spillmr import fs
 from spillmr.engine.calls import inputs_of, running
 from spillmr.engine.context import RunContext
 from spillmr.engine.fingerprint import digest
+from spillmr.engine.machine import memory_limit
 from spillmr.engine.map_task import (
     MapWork,
     Sampling,
@@ -32,7 +33,7 @@ from spillmr.units import KIB, MIB
 
 _CHUNK_BYTES = 32 * MIB
 _WEIGHT_PER_INPUT_BYTE = 3
-"""A guess, which only sets the size of the map side's table."""
+"""A guess, which only tunes the sizes of tables and blocks."""
 
 
 @dataclass
@@ -104,10 +105,16 @@ class Step:
         if context.options.sample:
             sampling = Sampling(sample, partial(context.reporter.sampled, f"{self.label}mapper"))
             tasks = takewhile(lambda _: sampling is not None and sampling.records_left != 0, tasks)
+        weight *= _WEIGHT_PER_INPUT_BYTE
+        storage = replace(
+            context.storage,
+            block_bytes=budget.block_for(weight),
+            saves_disk=context.spill_limit is not None or weight > memory_limit() // 4,
+        )
         # Each spill is cut among the reducers, so many reducers want large spills.
-        weight = max(weight * _WEIGHT_PER_INPUT_BYTE, self.partitioning.layout.partitions << 26)
+        weight = max(weight, self.partitioning.layout.partitions << 26)
         work = MapWork(
-            **context.work(self.job, budget, self._combine),
+            **context.work(self.job, budget, self._combine) | {"storage": storage},
             partitioning=self.partitioning,
             max_errors=context.options.max_errors,
             table=budget.table(weight),

@@ -29,7 +29,6 @@ INDEXED_KEY_BYTES = 256
 """An index keeps this much of a block's first key: a lower bound of the block's keys."""
 
 _ENTRY = struct.Struct("<QQQ")  # A run index's offset, size and checksum.
-_WORTH_COMPRESSING = 0.6
 _BLOCKS_BETWEEN_TRIALS = 32
 _WRITE_BYTES = MIB
 
@@ -73,9 +72,11 @@ class Storage:
     store: Store
     scratch: str
     block_bytes: int
+    saves_disk: bool = True
+    """False if the runs will fit the page cache, where only a large saving repays lz4's time."""
 
     def write(self, runs: Iterable[Iterable[Rows]]) -> Spill:
-        writer = _SpillWriter(self.block_bytes)
+        writer = _SpillWriter(self.block_bytes, 0.7 if self.saves_disk else 0.35)
         writer.spill.handle = self.store.put(_in_large_writes(writer.chunks(runs)), self.scratch)
         return writer.spill
 
@@ -149,9 +150,9 @@ def _in_large_writes(chunks: Iterator[Any]) -> Iterator[memoryview]:
 
 
 class _SpillWriter:
-    def __init__(self, block_bytes: int) -> None:
+    def __init__(self, block_bytes: int, worthwhile_ratio: float) -> None:
         self.spill = Spill()
-        self._block_bytes = block_bytes
+        self._block_bytes, self._worthwhile_ratio = block_bytes, worthwhile_ratio
         self._blocks_until_trial = 0
 
     def chunks(self, runs: Iterable[Iterable[Rows]]) -> Iterator[Any]:
@@ -198,7 +199,6 @@ class _SpillWriter:
             self._blocks_until_trial -= 1
             return raw
         packed = lz4.block.compress(raw, store_size=False)
-        if len(packed) <= _WORTH_COMPRESSING * len(raw):
-            return packed
-        self._blocks_until_trial = _BLOCKS_BETWEEN_TRIALS
-        return raw
+        if len(packed) > self._worthwhile_ratio * len(raw):
+            self._blocks_until_trial = _BLOCKS_BETWEEN_TRIALS
+        return packed if len(packed) < len(raw) else raw

@@ -28,6 +28,7 @@ FEW_ROWS = 300
 _ROUNDS = 4
 _BYTES_PER_ROUND = 30
 _MERGEABLE_RUNS = 64
+_ROWS_IN_CACHE = 32_768
 
 
 def sort_rows(rows: Rows, runs: int | None = None) -> SortedRows:
@@ -86,9 +87,9 @@ def refine(
         whole = untouched and not round_number
         begin, left = (starts, lengths) if whole else (starts[rows], lengths[rows])
         classes = None if whole else np.cumsum(fresh[tied], dtype=np.uint64)
-        if _share_a_word(data, begin + depth, left - depth):
+        if _share_a_word(data, begin, left, depth):
             depth = max(depth, _common_prefix(column if whole else buffers.take(column, rows)))
-        moves, fresh[tied], used = _sort_round(data, begin + depth, left - depth, classes, runs)
+        moves, fresh[tied], used = _sort_round(data[depth:], begin, left - depth, classes, runs)
         positions[tied] = moves if whole else rows.take(moves)
         depth += used
         if left.max() <= depth:
@@ -124,11 +125,11 @@ def _in_a_mixed_class(column: Column, rows: Numbers, fresh: Numbers) -> Numbers 
     return mixed.take(classes)
 
 
-def _share_a_word(data: Numbers, starts: Numbers, lengths: Numbers) -> bool:
+def _share_a_word(data: Numbers, starts: Numbers, lengths: Numbers, depth: int) -> bool:
     """Whether a sample of rows agrees on the next 8 bytes, which hints at a long prefix."""
     sample = slice(None, None, len(starts) // 16 + 1)
-    words = buffers.load_words(data, starts[sample], lengths[sample])
-    return bool(lengths[sample].min() >= 8 and (words == words[0]).all())
+    words = buffers.unmasked_words(data[depth:], starts[sample])
+    return bool(lengths[sample].min() >= depth + 8 and (words == words[0]).all())
 
 
 def _common_prefix(column: Column) -> int:
@@ -180,8 +181,9 @@ def _pack_bytes(
     shortest, longest = extremes
     used, limit = 0, min(longest, _BYTES_PER_ROUND)
     while used < limit:
-        words = buffers.load_words(data, starts + used, lengths - used)
-        varying = _varying_bits(words, lengths - used if shortest < used + 8 else None)
+        words, varying = _next_words(
+            data[used:], starts, lengths - used if shortest < used + 8 else None
+        )
         fields: list[list[int]] = []  # Each is the lowest bit and the width of a span of bits.
         for shift in range(56, -8, -8):
             byte = (varying >> shift) & 0xFF
@@ -196,19 +198,40 @@ def _pack_bytes(
                 fields[-1] = [shift + lowest, fields[-1][1] + width]
             elif width:
                 fields.append([shift + lowest, width])
-        field = np.empty_like(words)
-        for lowest, width in fields:
-            np.right_shift(words, lowest, out=field)
-            field &= (1 << width) - 1
-            code <<= width
-            code |= field
+        _append_fields(code, words, fields)
     return used, room
 
 
-def _varying_bits(words: Numbers, lengths: Numbers | None) -> int:
-    """Bits that differ between rows. Padding after a value's end does not count as differing."""
-    filled = words if lengths is None else words | ~buffers.leading_bytes(lengths)
-    return int(np.bitwise_or.reduce(words)) & ~int(np.bitwise_and.reduce(filled))
+def _append_fields(code: Numbers, words: Numbers, fields: list[list[int]]) -> None:
+    """Shift these spans of the words' bits into `code`, a cache's worth of rows at a time."""
+    total = sum(width for _, width in fields)
+    for start in range(0, len(code) if total else 0, _ROWS_IN_CACHE):
+        some, target = words[start : start + _ROWS_IN_CACHE], code[start : start + _ROWS_IN_CACHE]
+        target <<= total
+        field, position = np.empty_like(some), total
+        for lowest, width in fields:
+            position -= width
+            np.bitwise_and(some, ((1 << width) - 1) << lowest, out=field)
+            field >>= lowest - position
+            target |= field
+
+
+def _next_words(data: Numbers, starts: Numbers, lengths: Numbers | None) -> tuple[Numbers, int]:
+    """Each row's word, and the bits that differ between rows. `lengths` is None if none ends here.
+
+    Padding after a value's end does not count as differing.
+    """
+    words, in_any, in_all = np.empty(len(starts), np.uint64), 0, -1
+    for start in range(0, len(starts), _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        some = filled = buffers.unmasked_words(data, starts[rows])
+        if lengths is not None:
+            masks = buffers.leading_bytes(lengths[rows])
+            some, filled = some & masks, some | ~masks
+        words[rows] = some
+        in_any |= int(np.bitwise_or.reduce(some))
+        in_all &= int(np.bitwise_and.reduce(filled))
+    return words, in_any & ~in_all
 
 
 def _compare_and_sort(
