@@ -139,7 +139,7 @@ class Job:
     depends_on: Iterable[str | Path] = ()
 
     context: TaskContext
-    _counters: dict[str, int]
+    _spillmr_counters: dict[str, int]
     _given: Sequence[str] = ()
     """Fields in the order that they were given, with a list's name once for each item."""
     __spillmr_fields__: ClassVar[dict[str, Parameter | None]] = {}
@@ -165,9 +165,9 @@ class Job:
     def count(self, name: str, n: int = 1) -> None:
         """Add `n` to a counter that the statistics report."""
         try:
-            self._counters[name] += n
+            self._spillmr_counters[name] += n
         except (KeyError, AttributeError):
-            vars(self).setdefault("_counters", {})[name] = n
+            vars(self).setdefault("_spillmr_counters", {})[name] = n
 
     def prepare(self, files: list[Any], options: Any) -> None:
         """Called once in the main process, before any task, with the input files in order."""
@@ -230,7 +230,7 @@ def set_context(job: Job, context: TaskContext) -> None:
 def take_counters(job: Job) -> dict[str, int]:
     """The job's counters, which start again from nothing."""
     counters: dict[str, Any] = {}
-    for name, n in vars(job).pop("_counters", {}).items():
+    for name, n in vars(job).pop("_spillmr_counters", {}).items():
         if not isinstance(n, numbers.Real):
             raise JobError(f"count({name!r}, n) takes a number, not a {type(n).__name__}")
         plain = int(n) if isinstance(n, numbers.Integral) else float(n)  # It may be numpy's.

@@ -90,6 +90,8 @@ def _to_json(value: Any) -> tuple[Any, Shape]:
     ):
         return value, "json"
     if isinstance(value, list):
+        if _is_plain_json(value):
+            return value, "json"
         return _items_to_json("list", value)
     if isinstance(value, dict):
         if all(type(key) is str and _to_json(key)[1] == "json" for key in value):
@@ -115,6 +117,14 @@ def _to_json(value: Any) -> tuple[Any, Shape]:
         f"a value of type {type_name(value)} cannot be a result; yield key types, or lists, "
         "tuples, sets and dicts of them"
     )
+
+
+def _is_plain_json(items: list[Any]) -> bool:
+    """A quick yes for the usual long lists, of only numbers or only names."""
+    kinds = set(map(type, items))
+    if kinds == {int}:
+        return max(max(items), -min(items)).bit_length() < _LONGEST_JSON_INTEGER
+    return kinds == {str} and "".join(items).isascii()
 
 
 def _set_order(item: Any) -> bytes:

@@ -91,7 +91,7 @@ class Budget:
     def table(self, expected_weight: int) -> int:
         """The map side's table. Small ones sort faster, but must not outnumber fan-in."""
         fan_in = clamp(self.share // (3 * MIB), 2, 128)
-        return clamp(expected_weight // fan_in, _CACHED_TABLE, min(self.share // 3, 256 * MIB))
+        return clamp(expected_weight // fan_in, _CACHED_TABLE, min(self.share // 4, 256 * MIB))
 
     @property
     def run_block(self) -> int:
@@ -100,7 +100,7 @@ class Budget:
     def block_for(self, expected_weight: int) -> int:
         """A block has a fixed cost, but a reducer must hold one from every run."""
         runs = expected_weight // self.table(expected_weight) + 1
-        return clamp(self.share // (8 * runs), 128 * KIB, self.run_block)
+        return clamp(self.share // (10 * runs), 128 * KIB, self.run_block)
 
     @property
     def merge_batch(self) -> int:
@@ -108,7 +108,7 @@ class Budget:
 
     def fan_in(self, block_weights: list[int]) -> int:
         """How many runs fit at once, even if they are those with the heaviest blocks."""
-        room = min(self.share // 3, 512 * MIB)
+        room = min(self.share // 4, 512 * MIB)
         totals = accumulate(sorted(block_weights, reverse=True))
         return clamp(sum(total <= room for total in totals), 2, _MOST_FAN_IN)
 

@@ -180,7 +180,7 @@ class _MapTask:
         members = vars(self._job)
 
         def staged(first: Any, record: Any) -> list[Any]:
-            counters = members.get("_counters")
+            counters = members.get("_spillmr_counters")
             counters = counters and counters.copy()
             try:
                 return [
@@ -188,7 +188,7 @@ class _MapTask:
                     for pair in mapper(first, record)
                 ]
             except ValueError as error:
-                members["_counters"] = counters or {}
+                members["_spillmr_counters"] = counters or {}
                 self._skip_mapped(place(), error)
                 return []
 
@@ -211,12 +211,12 @@ class _MapTask:
     def _bisect(self, map_batch: Callable[..., Any], batch: Batch, rows: range) -> None:
         """Find by halves the records that raise ValueError, and skip them or fail on the first."""
         counters, skipping = take_counters(self._job), self._work.max_errors > 0
-        vars(self._job)["_counters"] = counters.copy()
+        vars(self._job)["_spillmr_counters"] = counters.copy()
         try:
             records = batch.records.slice(rows.start, len(rows))
             staged = list(adopt_pairs(map_batch(batch.path, records), "map_batch"))
         except ValueError as error:
-            vars(self._job)["_counters"] = counters
+            vars(self._job)["_spillmr_counters"] = counters
             if len(rows) > 1:
                 self._bisect(map_batch, batch, rows[: len(rows) // 2])
                 self._bisect(map_batch, batch, rows[len(rows) // 2 :])

@@ -21,6 +21,7 @@ from spillmr.engine.events import Listener
 from spillmr.engine.machine import spare_descriptors
 from spillmr.engine.tasks import Task, Work
 from spillmr.errors import SpillmrError, WorkerError, describe_exit
+from spillmr.job import Job
 from spillmr.units import clamp
 
 ATTEMPTS = 3
@@ -164,6 +165,10 @@ class ProcessPool:
             for worker, kind, payload in self._receive(TICK_SECONDS):
                 if kind == "failed":
                     raise payload
+                if kind == "died" and type(self._work.job).teardown is not Job.teardown:
+                    worker.process.join(1)
+                    cause = describe_exit(worker.process.exitcode)
+                    raise WorkerError(f"teardown() did not finish: its worker {cause}")
                 if kind == "retired":
                     self._listener.counted(payload)
                 worker.process.join(_GRACE_SECONDS)

@@ -1,6 +1,6 @@
 """From sorted batches to result pairs, in whichever form the job reduces."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from operator import is_, length_hint
@@ -55,6 +55,7 @@ class Slice(NamedTuple):
     values: list[list[Any]]
     continues: bool
     key_column: Column
+    size: int
 
 
 def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
@@ -64,7 +65,7 @@ def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
         edges = np.append(np.maximum(batch.starts[first:end], start), stop) - start
         continues = bool(batch.starts[first] < start) or (not start and batch.continues)
         keys, values = batch.keys[first:end], batch.values[start:stop]
-        yield Slice(first, to_python(keys), to_lists(values, edges), continues, keys)
+        yield Slice(first, to_python(keys), to_lists(values, edges), continues, keys, stop - start)
 
 
 def _group_batches(merged: Iterable[SortedRows]) -> Iterator[GroupBatch]:
@@ -79,13 +80,20 @@ def _group_batches(merged: Iterable[SortedRows]) -> Iterator[GroupBatch]:
 
 
 def reduce_pairs(
-    job: Job, merged: Iterator[SortedRows], started: bool, budget: Budget
+    job: Job,
+    merged: Iterator[SortedRows],
+    started: bool,
+    budget: Budget,
+    consumed: Callable[[float], None],
 ) -> Iterator[Pairs]:
-    """`started` says that the values are already a declared reducer's partial states."""
+    """`started` says that the values are already a declared reducer's partial states.
+
+    A reducer method may be slow within one batch, so `consumed` is told how many values it had.
+    """
     if is_declared(job.reducer):
         return _declared(job, merged, started)
     if job.reducer is not None:
-        return _PythonReducer(job, _group_batches(merged), budget).pairs()
+        return _PythonReducer(job, _group_batches(merged), budget).pairs(consumed)
     if job.reduce_batch is not None:
         return _whole_groups(job, _group_batches(merged), budget)
     if job.reduce_stream is not None:
@@ -180,14 +188,15 @@ class _PythonReducer:
     def __init__(self, job: Job, batches: Iterator[GroupBatch], budget: Budget) -> None:
         self._reducer = as_generator(job.reducer, "reducer")
         self._limit = budget.python_batch
-        self._slices = Guarded(chain.from_iterable(slices_of(b, self._limit) for b in batches))
+        self._slices = Guarded(self._counted_slices(batches))
+        self._values_sliced = self._values_in_slice = 0
         self._slice: Slice | None = None
         self._next_group = 0
         self._expected = _ExpectedKeys()
         self._keys: list[Any] = []
         self._keys_left: Iterator[Any] = iter(())
 
-    def pairs(self) -> Iterator[Pairs]:
+    def pairs(self, consumed: Callable[[float], None]) -> Iterator[Pairs]:
         collector = Collector("reducer", self._limit, 4 * SLICE_ROWS)
         outputs = chain.from_iterable(chain.from_iterable(self._calls()))
         for batches in (collector.drain(outputs), collector.rest()):
@@ -196,7 +205,16 @@ class _PythonReducer:
                     batch = next(batches, None)
                 if batch is None:
                     break
+                left = length_hint(self._keys_left) / max(len(self._keys), 1)
+                consumed(self._values_sliced - left * self._values_in_slice)
                 yield self._expected.pairs(*batch)
+
+    def _counted_slices(self, batches: Iterator[GroupBatch]) -> Iterator[Slice]:
+        for piece in chain.from_iterable(slices_of(batch, self._limit) for batch in batches):
+            self._values_in_slice = piece.size
+            self._values_sliced += piece.size
+            yield piece
+            del piece
 
     def _failure(self) -> str:
         at = len(self._keys) - length_hint(self._keys_left) - 1

@@ -1,6 +1,6 @@
 """A reduce task: merge a partition's runs, call the job's reducer, and write what it yields."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -58,8 +58,12 @@ class ReduceWork(Work):
             merged = merger.merge([self._run(spill, number) for spill in self.spills])
             report.merge_passes = merger.passes
             started = self.combine and self.job.combiner is None
-            watched = self._watched(merged, task, report, progress)
-            batches = reduce_pairs(self.job, watched, started, self.budget)
+
+            def consumed(rows: float) -> None:
+                progress(min(rows / task.size, 1.0))
+
+            watched = self._watched(merged, number, report, consumed)
+            batches = reduce_pairs(self.job, watched, started, self.budget, consumed)
         belongs = partial(self.partitioning.holds, number) if name in BY_NAME else None
         write_output(self, batches, KeyOrder(name != "none", belongs), Survey(), report)
 
@@ -77,13 +81,17 @@ class ReduceWork(Work):
         return read_pairs(chain.from_iterable(map(self.storage.read, mine)))
 
     def _watched(
-        self, merged: Iterator[SortedRows], task: Task, report: Report, progress: Progress
+        self,
+        merged: Iterator[SortedRows],
+        number: int,
+        report: Report,
+        consumed: Callable[[float], None],
     ) -> Iterator[SortedRows]:
         """The batches, with their keys counted and the heaviest noted."""
         heaviest: dict[bytes, tuple[int, str]] = {}
         last, last_size = None, 0
         for batch in merged:
-            self.partitioning.check_stable(batch, task.number)
+            self.partitioning.check_stable(batch, number)
             sizes = np.diff(batch.starts, append=len(batch))
             continues = batch.key_of(0).keys[0].as_py() == last
             sizes[0] += last_size * continues
@@ -101,7 +109,7 @@ class ReduceWork(Work):
             del sizes, larger
             yield batch
             del batch
-            progress(min(report.rows_in / max(task.size, 1), 1.0))
+            consumed(report.rows_in)
 
 
 @dataclass(kw_only=True)

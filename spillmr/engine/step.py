@@ -114,7 +114,7 @@ class Step:
         # Each spill is cut among the reducers, so many reducers want large spills.
         weight = max(weight, self.partitioning.layout.partitions << 26)
         work = MapWork(
-            **context.work(self.job, budget, self._combine) | {"storage": storage},
+            **replace(context, storage=storage).work(self.job, budget, self._combine),
             partitioning=self.partitioning,
             max_errors=context.options.max_errors,
             table=budget.table(weight),

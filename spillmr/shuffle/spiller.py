@@ -130,21 +130,24 @@ class Spiller:
         batch = sort_rows(rows)
         del rows
         batch = batch.localised()
-        count, batch = len(batch), self._combine(batch)
+        count = len(batch)
+        if self._combining.rewrite and self._is_worth_combining(batch):
+            # In slices, joined once the table is freed, so as to hold two copies at most.
+            pieces = list(map(self._combining.rewrite, batch.slices()))
+            del batch
+            batch = in_order(Rows.concat([piece for piece in pieces if len(piece)] or pieces[:1]))
+            del pieces
+        elif self._combining.fold and self._is_worth_combining(batch):
+            rows = batch.heads(self._combining.fold(batch.values(), batch.groups()))
+            batch = SortedRows(rows, None, np.ones(len(rows), bool))
         self._limit = self._sizes.largest if len(batch) < count else self._sizes.usual
         if may_keep and batch.positions is None and batch.rows.weight < self._limit // 3:
             self._table, self._weight, self._window_start = [batch.rows], batch.rows.weight, 1
         elif len(batch):
             self.spills.append(self._storage.write(self._runs(batch)))
 
-    def _combine(self, batch: SortedRows) -> SortedRows:
-        fold, rewrite = self._combining.fold, self._combining.rewrite
-        if np.count_nonzero(batch.fresh) > _COMBINING_PAYS_BELOW * len(batch):
-            return batch
-        if fold:
-            rows = batch.heads(fold(batch.values(), batch.groups()))
-            return SortedRows(rows, None, np.ones(len(rows), bool))
-        return in_order(rewrite(batch)) if rewrite else batch
+    def _is_worth_combining(self, batch: SortedRows) -> bool:
+        return bool(np.count_nonzero(batch.fresh) <= _COMBINING_PAYS_BELOW * len(batch))
 
     def _runs(self, batch: SortedRows) -> Iterator[Iterator[Rows]]:
         positions = np.arange(len(batch)) if batch.positions is None else batch.positions

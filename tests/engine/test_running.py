@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import spillmr
+from spillmr.engine.phase import Phase
 from tests.engine.faults import (
     COUNTS,
     LATE,
@@ -77,6 +78,36 @@ def test_a_task_that_always_dies_fails_naming_the_signal(old_result):
     assert "SIGKILL" in done.stderr and "in.txt, from byte" in done.stderr
     assert Path("attempts").read_text().count("attempt") == 3
     assert no_scratch()
+
+
+def test_a_worker_that_dies_in_teardown_fails_the_job():
+    Path("in.txt").write_text("a\n")
+    Path("job.py").write_text(
+        "import os, spillmr\n"
+        "class Job(spillmr.Job):\n"
+        "    def mapper(self, path, line): yield line, 1\n"
+        "    def teardown(self): os._exit(9)\n"
+    )
+    done = cli("run", "job.py", "in.txt", "-o", "out", code=1)
+    assert "teardown() did not finish" in done.stderr and "status 9" in done.stderr
+    assert not Path("out").exists()
+
+
+def test_progress_moves_while_a_reducer_works_through_one_batch(monkeypatch):
+    class Each(spillmr.Job):
+        def mapper(self, path, line):
+            yield line, 1
+
+        def reducer(self, key, values):
+            yield key, sum(values)
+
+    seen = []
+    progressed = lambda self, task, done: seen.append((task.name, done))  # noqa: E731
+    monkeypatch.setattr(Phase, "progressed", progressed)
+    Path("in.txt").write_text("".join(f"{n}\n" for n in range(1000)))
+    spillmr.run(Each(), "in.txt", scheduler="sequential", reducers=1)
+    fractions = [done for name, done in seen if name.startswith("reduce")]
+    assert fractions == sorted(fractions) and sum(0 < done < 0.5 for done in fractions) >= 2
 
 
 def test_a_worker_that_exits_with_status_0_has_not_finished(old_result):
