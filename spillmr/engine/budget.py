@@ -18,7 +18,7 @@ MAIN_PROCESS = 76 * MIB
 """The interpreter, and the pages of numpy and pyarrow that all processes share."""
 FORKED_WORKER = 12 * MIB
 SPAWNED_WORKER = 48 * MIB
-_PER_INPUT_FILE = 500
+_PER_INPUT_FILE = 640
 _LEAST_SHARE = 36 * MIB
 _COPIES_OF_A_RECORD = 8
 _CACHED_TABLE = 24 * MIB
