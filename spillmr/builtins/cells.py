@@ -43,9 +43,16 @@ def as_text(column: Column) -> Column:
     if column.type == pa.string():
         return column
     values = adopt(column) if engine_type(column.type) is not None else None
-    if values is not None and not isinstance(values, list) and scalar_shape(values.type):
+    if isinstance(values, pa.Array) and _spells_as_text(values):
         return spell_column(values).view(pa.string())
     return text_column(_plain(value) for value in column.to_pylist())
+
+
+def _spells_as_text(column: Column) -> bool:
+    """Not just any bytes may pass for text: in a key, the first would be taken for a type's tag."""
+    if column.type == pa.binary():
+        return buffers.is_utf8(column)
+    return scalar_shape(column.type) is not None
 
 
 def _plain(value: object) -> object:

@@ -66,4 +66,11 @@ def scalar_column(values: list[Any]) -> Column:
 
 
 def text_column(values: Iterable[Any]) -> Column:
-    return pa.array([spell_cell(value, True)[0] for value in values], pa.binary()).view(pa.string())
+    """Each value's text. Bytes that are not UTF-8 become lone surrogates, as in file names."""
+    cells = [
+        spell_cell(value.decode(errors="surrogateescape") if type(value) is bytes else value, True)[
+            0
+        ]
+        for value in values
+    ]
+    return pa.array(cells, pa.binary()).view(pa.string())

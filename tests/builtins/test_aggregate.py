@@ -156,3 +156,12 @@ def test_parquet_keys_of_any_type_are_text(value, text):
 def test_options_that_make_no_sense_are_wrong_usage(job, options):
     with pytest.raises(UsageError):
         run(job, write("t.csv", "k,n\na,1\n"), **options)
+
+
+@pytest.mark.parametrize("keys", [[b"\xf8a", b"\xf8b"], [b"a", b"\x90", b"\xf8a", b"\xfd"]])
+def test_binary_keys_that_are_not_text_keep_all_their_bytes(keys):
+    pq.write_table(pa.table({"k": keys * 2}), "t.parquet")
+    counted = run(Aggregate(by="k", count=True), "t.parquet")
+    assert [(key.encode(errors="surrogateescape"), n) for key, (n,) in counted] == [
+        (key, 2) for key in keys
+    ]
