@@ -8,11 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from spillmr.errors import JobError
+
 Column: TypeAlias = pa.Array
 Numbers: TypeAlias = NDArray[Any]
 
+LARGEST_OFFSET = (1 << 31) - 1
+"""Arrow's binary and list columns have 32-bit offsets."""
+
 _LEADING_BYTES = np.array([((1 << 8 * n) - 1) << 64 - 8 * n for n in range(9)], np.uint64)
-_PAST_THE_END = 1 << 31
+_PAST_THE_END = LARGEST_OFFSET + 1
 
 
 def offsets_of(column: Column) -> Numbers:
@@ -37,8 +42,15 @@ def bytes_of(column: Column) -> Numbers:
     return np.frombuffer(column.buffers()[2], np.uint8, size, start)
 
 
+def batch_too_large() -> JobError:
+    return JobError("a single batch of keys or values is over 2 GiB")
+
+
 def binary_from(data: Any, offsets: Numbers) -> Column:
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    content = pa.py_buffer(data)
+    if content.size > LARGEST_OFFSET:  # The offsets have wrapped, and Arrow would not notice.
+        raise batch_too_large()
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), content]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 

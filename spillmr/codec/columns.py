@@ -20,7 +20,6 @@ import pyarrow as pa
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.frozen import Pickled, dumps, thaw
-from spillmr.errors import JobError
 
 Values: TypeAlias = Column | list[Any]
 """A column, or Python values that have not been made one."""
@@ -119,7 +118,7 @@ def _scalar_column(values: list[Any], kind: type) -> Column | None:
         encoded = [text and text.encode("utf-8", "surrogatepass") for text in values]
         column = pa.array(encoded, pa.binary()).view(pa.string())
     if isinstance(column, pa.ChunkedArray):
-        raise JobError("a single batch of keys or values is over 2 GiB")
+        raise buffers.batch_too_large()
     return column
 
 
