@@ -26,7 +26,7 @@ from spillmr.builtins.cells import (
     numerals,
 )
 from spillmr.codec.buffers import Column, lengths_of
-from spillmr.codec.columns import DECIMAL_DIGITS, Values, fields_of, to_column, to_python
+from spillmr.codec.columns import DECIMAL_DIGITS, PICKLED, Values, fields_of, to_column, to_python
 from spillmr.codec.numerals import EXACT, to_integers
 from spillmr.codec.user_columns import adopt, expose
 from spillmr.engine.options import Options
@@ -190,7 +190,7 @@ class _CountDistinct(_Step):
 
 
 def _is_present(numbers: Column) -> Column:
-    if numbers.type == pa.large_binary():
+    if numbers.type == PICKLED:
         return pa.array([number is not None for number in to_python(numbers)])
     return numbers.is_valid()
 

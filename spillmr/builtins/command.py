@@ -85,7 +85,10 @@ class Command:
                     if not (data := os.read(pipe, MIB)):
                         poller.unregister(pipe)
                         draining.remove(pipe)
-                    held.extend(data) if pipe == out else self._note_errors(data)
+                    if pipe == out:
+                        held.extend(data)
+                    else:
+                        self._note_errors(data)
                 elif unsent or (unsent := memoryview(next(filter(len, chunks), b""))):
                     unsent = unsent[os.write(feed, unsent) :]
                 else:

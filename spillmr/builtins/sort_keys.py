@@ -15,6 +15,7 @@ from spillmr.codec.keys import ALL_BITS, encode_element
 from spillmr.codec.numerals import Numerals
 from spillmr.errors import UsageError
 
+_FLAGS = ("num", "text", "desc", "asc")
 _NUMBER_RECORD = np.dtype([("bits", ">u8"), ("rest", "u1")])
 _NO_REST = 1
 _SAFE_DIGITS = 15
@@ -29,12 +30,7 @@ class SortKey(NamedTuple):
     @classmethod
     def parse(cls, text: str, reverse: bool) -> "SortKey":
         flags = set()
-        while (parts := text.rpartition(":"))[1] and parts[2].lower() in (
-            "num",
-            "text",
-            "desc",
-            "asc",
-        ):
+        while (parts := text.rpartition(":"))[1] and parts[2].lower() in _FLAGS:
             text = parts[0]
             flags.add(parts[2].lower())
         if not text.strip():

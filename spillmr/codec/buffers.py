@@ -33,8 +33,14 @@ def lengths_of(column: Column) -> Numbers:
     return offsets[1:] - offsets[:-1]
 
 
+def starts_and_lengths(column: Column) -> tuple[Numbers, Numbers]:
+    """Where each value lies in `bytes_of(column)`."""
+    offsets = offsets_of(column)
+    return offsets[:-1] - offsets[0], offsets[1:] - offsets[:-1]
+
+
 def bytes_of(column: Column) -> Numbers:
-    """The bytes of all the column's values, end to end."""
+    """The bytes of all the column's values, end to end. A null's slot may hold some too."""
     offsets = offsets_of(column)
     start, size = int(offsets[0]), int(offsets[-1] - offsets[0])
     if not size:

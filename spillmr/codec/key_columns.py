@@ -10,6 +10,7 @@ import xxhash
 from spillmr.codec import buffers, keys
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import (
+    PICKLED,
     TIMESTAMP,
     Values,
     field_names,
@@ -42,7 +43,7 @@ def encode_keys(given: Values) -> tuple[Column, Column | None]:
         encoded = given.view(pa.binary())
     elif given.type == pa.binary():
         encoded = buffers.prepend(keys.BYTES, given)
-    elif given.type == pa.large_binary():
+    elif given.type == PICKLED:
         return _each(keys.encode_key, to_python(given)), given
     else:
         return encode_elements(given), None if _is_text_tuples(given) else given
@@ -194,8 +195,8 @@ def _times(tag: bytes, ticks: Numbers) -> Column:
 
 def hash_partitions(encoded: Column, partitions: int) -> Numbers:
     """`keys.hash_partition` of each key."""
-    data, offsets = buffers.bytes_of(encoded), buffers.offsets_of(encoded)
-    starts, lengths = offsets[:-1] - offsets[0], offsets[1:] - offsets[:-1]
+    data = buffers.bytes_of(encoded)
+    starts, lengths = buffers.starts_and_lengths(encoded)
     state = lengths.astype(np.uint64)
     long_rows = np.flatnonzero(lengths > keys.HASHED_BY_WORDS)
     lengths[long_rows] = 0

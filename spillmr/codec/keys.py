@@ -10,7 +10,8 @@ prefix of another and inverting its bytes reverses its order. For example:
     2           F9 C0 00 00 00 00 00 00 00 00
     ("ab", 2)   FD  02 61 62 00  F9 C0 00 00 00 00 00 00 00 00  00
 
-Key bytes are never decoded, except for str and bytes; other keys travel with their spelling.
+Only str, bytes and plain tuples of str are decoded from their bytes. Other keys travel with their
+spelling, since equal keys such as 1 and 1.0 share their bytes.
 """
 
 import math

@@ -81,6 +81,10 @@ class Mapper:
     """The job's member: mapper, map_batch or map_stream."""
     call: Callable[..., Iterable[Any]]
 
+    @property
+    def columnar(self) -> bool:
+        return self.form != "mapper"
+
 
 def inputs_of(job: Job) -> dict[str, Input]:
     return dict(job.inputs) if job.inputs else {"": Input(job.input_format)}
@@ -110,14 +114,13 @@ def _bound(job: Job, member: Any) -> Callable[..., Any]:
         member = getattr(job, member, member)
     if not callable(member):
         raise UsageError(f"{type(job).__name__}'s mapper {member!r} is not a method or function")
-    if inspect.isfunction(member):
-        arguments = inspect.signature(member).parameters.values()
-        if (
-            sum(
-                each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
-                for each in arguments
-            )
-            == 3
-        ):
-            return member.__get__(job)  # Its first argument is `self`.
+    if inspect.isfunction(member) and _required_arguments(member) == 3:
+        return member.__get__(job)  # Its first argument is `self`.
     return member
+
+
+def _required_arguments(function: Callable[..., Any]) -> int:
+    return sum(
+        each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+        for each in inspect.signature(function).parameters.values()
+    )

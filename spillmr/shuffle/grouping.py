@@ -50,8 +50,8 @@ def group_by_hash(keys: Column, expected: int) -> Groups:
     """Groups of about `expected` keys. One may be left as several groups, in row order."""
     if expected < KEYS_IN_CACHE:
         return _group_in_arrow(keys)
-    data, offsets = buffers.bytes_of(keys), buffers.offsets_of(keys)
-    starts, lengths = offsets[:-1] - offsets[0], offsets[1:] - offsets[:-1]
+    data = buffers.bytes_of(keys)
+    starts, lengths = buffers.starts_and_lengths(keys)
     longest = int(lengths.max())
     if longest > 15 and np.count_nonzero(lengths > 15) * 20 < len(keys):
         longest = 15

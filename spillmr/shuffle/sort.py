@@ -76,8 +76,8 @@ def refine(
     untouched: bool = False,
 ) -> None:
     """Sort each class of `positions` (one starts at each `fresh`) by `column`, in place."""
-    data, offsets = buffers.bytes_of(column), buffers.offsets_of(column)
-    starts, lengths = offsets[:-1] - offsets[0], offsets[1:] - offsets[:-1]
+    data = buffers.bytes_of(column)
+    starts, lengths = buffers.starts_and_lengths(column)
     tied: Numbers | slice = slice(None) if untouched else np.flatnonzero(_in_a_tie(fresh))
     depth = 0
     for round_number in range(_ROUNDS):
