@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from spillmr import testing as testing
     from spillmr.aggregates import By, Count, First, Last, Max, Mean, Min, Sum, Top
     from spillmr.api.run import run
-    from spillmr.engine.reduce_forms import GroupBatch
+    from spillmr.engine.groups import GroupBatch
     from spillmr.errors import (
         BadRecord,
         DamagedError,
@@ -67,7 +67,7 @@ _HOMES = (
     "policies",
     "results.result",
     "api.run",
-    "engine.reduce_forms",
+    "engine.groups",
 )
 
 if not TYPE_CHECKING:

@@ -238,6 +238,11 @@ def take_counters(job: Job) -> dict[str, int]:
     return counters
 
 
+def restore_counters(job: Job, counters: dict[str, int]) -> None:
+    """Go on counting from these, forgetting what was counted since."""
+    vars(job)["_spillmr_counters"] = counters
+
+
 def jobs_in(job: Job) -> list[Job]:
     """The job and, if it is a pipeline, all that it was made from."""
     inner = job._jobs if isinstance(job, Pipeline) else []

@@ -18,9 +18,9 @@ from spillmr.builtins.join_rows import Joiner
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.user_columns import engine_type
+from spillmr.engine.groups import GroupBatch
 from spillmr.engine.machine import usable_cores
 from spillmr.engine.options import Options
-from spillmr.engine.reduce_forms import GroupBatch
 from spillmr.errors import BadRecord, InputError, UsageError
 from spillmr.inputs.csv_records import COLUMN_HINT
 from spillmr.inputs.reading import InputFile

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import fields_of, is_tuples
-from spillmr.engine.reduce_forms import GroupBatch
+from spillmr.engine.groups import GroupBatch, split_at_ends
 from spillmr.job import TaskContext
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Spill, Storage
@@ -59,20 +59,16 @@ class Joiner:
 
     def join(self, batches: Iterator[GroupBatch]) -> Iterator[Any]:
         for batch in batches:
-            first, last = int(batch.continues), len(batch.starts) - 1
-            edges = np.append(batch.starts, len(batch.values))
-            if batch.continues:
-                yield from self._add(batch.values[: edges[1]])
-            if first > last:
+            continued, whole, last = split_at_ends(batch)
+            if continued is not None:
+                yield from self._add(continued)
+            if last is None:
                 continue
             yield from self._close()
-            if first < last:
-                values = batch.values[edges[first] : edges[last]]
-                yield from self._pairs(
-                    batch.keys[first:last], values, edges[first:last] - edges[first]
-                )
-            self._key = batch.keys[last:]
-            yield from self._add(batch.values[edges[last] :])
+            if whole is not None:
+                yield from self._pairs(whole.keys, whole.values, whole.starts)
+            self._key = last.keys
+            yield from self._add(last.values)
         yield from self._close()
 
     def _add(self, values: Column) -> Iterator[Any]:

@@ -15,8 +15,8 @@ from spillmr.codec.buffers import Column
 from spillmr.codec.delimited import split_lines
 from spillmr.codec.key_columns import encode_elements
 from spillmr.codec.numerals import Numerals
+from spillmr.engine.groups import GroupBatch
 from spillmr.engine.options import Options
-from spillmr.engine.reduce_forms import GroupBatch
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.chunks import look_at_start
 from spillmr.inputs.csv_records import COLUMN_HINT

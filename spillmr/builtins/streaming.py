@@ -18,8 +18,8 @@ from spillmr.builtins.command import Command
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.delimited import NEWLINE
+from spillmr.engine.groups import GroupBatch
 from spillmr.engine.options import Options
-from spillmr.engine.reduce_forms import GroupBatch
 from spillmr.errors import UsageError
 from spillmr.inputs.reading import InputFile
 from spillmr.job import Input, Job
@@ -42,11 +42,8 @@ class Streaming(Job):
         if self.key_fields < 1:
             raise UsageError("--key-fields must be at least 1")
         commands = {"mapper": self.mapper, "combiner": self.combiner, "reducer": self.reducer}
-        return [
-            _Streaming(
-                {role: text for role, text in commands.items() if text is not None}, self.key_fields
-            )
-        ]
+        given = {role: text for role, text in commands.items() if text is not None}
+        return [_Streaming(given, self.key_fields)]
 
 
 class _Streaming(Job):
@@ -87,11 +84,9 @@ class _Streaming(Job):
         if self._map_only:
             return map(_result_pairs, output)
         pairs = (split_keys(data, self._key_fields) for data in output)
-        return (
-            self._combined(pairs, path)
-            if "combiner" in self._commands and self.context.combine
-            else pairs
-        )
+        if "combiner" in self._commands and self.context.combine:
+            return self._combined(pairs, path)
+        return pairs
 
     def _combined(self, pairs: Iterator[tuple[Column, Column]], path: str) -> Iterator[Any]:
         while True:
@@ -130,10 +125,8 @@ def split_keys(data: bytes, fields: int) -> tuple[Column, Column]:
     marks = np.flatnonzero(raw - ord("\t") < 2)  # Tab and newline are neighbours.
     last_marks = np.flatnonzero(raw.take(marks) == NEWLINE)
     first_marks = np.append(0, last_marks[:-1] + 1)
-    ends, cuts = (
-        marks.take(last_marks),
-        marks.take(np.minimum(first_marks + fields - 1, last_marks)),
-    )
+    ends = marks.take(last_marks)
+    cuts = marks.take(np.minimum(first_marks + fields - 1, last_marks))
     return buffers.spans(data, np.append(0, ends[:-1] + 1), cuts), buffers.spans(data, cuts, ends)
 
 
@@ -141,6 +134,6 @@ def _result_pairs(data: bytes) -> tuple[Column, Column | None]:
     """Pairs that the text format writes as these very lines."""
     keys, rests = split_keys(data, 1)
     has_tab = buffers.lengths_of(rests) > 0
-    return keys, pc.if_else(
-        has_tab, buffers.drop_first_byte(rests), None
-    ) if has_tab.any() else None
+    if not has_tab.any():
+        return keys, None
+    return keys, pc.if_else(has_tab, buffers.drop_first_byte(rests), None)

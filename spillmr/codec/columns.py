@@ -212,51 +212,6 @@ def to_lists(column: Column, edges: Numbers) -> list[list[Any]]:
     return [items[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
-def concat(columns: Sequence[Column], widen: bool = False) -> Column:
-    """One column of all the values, pickled only where their types differ.
-
-    `widen` lets decimals of different scales, and ints among them, share one scale. That is far
-    quicker and keeps their values, but not their spelling, so it suits only partial aggregates.
-    """
-    if len(columns) == 1:
-        return columns[0]
-    kinds = {column.type for column in columns}
-    if len(kinds) == 1:
-        return pa.concat_arrays(columns)
-    if all(is_tuples(c) and not c.null_count for c in columns):
-        if len({kind.num_fields for kind in kinds}) == 1:
-            fields = [concat(same, widen) for same in zip(*map(fields_of, columns), strict=True)]
-            return tuple_column(fields, sum(map(len, columns)), field_names(columns[0]) or ())
-    elif all(map(is_dicts, columns)):
-        if len({tuple(kind.value_type.names) for kind in kinds}) == 1:
-            same = zip(*(fields_of(column.flatten()) for column in columns), strict=True)
-            rows = pa.StructArray.from_arrays(
-                list(map(concat, same)), columns[0].type.value_type.names
-            )
-            return pa.FixedSizeListArray.from_arrays(rows, 1)
-    elif all(map(pa.types.is_list, kinds)):
-        lengths = np.concatenate([[0], *(column.value_lengths() for column in columns)])
-        items = concat([column.flatten() for column in columns])
-        return pa.ListArray.from_arrays(lengths.cumsum(dtype=np.int32), items)
-    elif (common := _common_scalar_type(kinds - {pa.null()}, widen)) is not None:
-        try:
-            return pa.concat_arrays([column.cast(common) for column in columns])
-        except pa.ArrowInvalid:
-            pass  # Too many digits for one decimal type.
-    return pa.concat_arrays(
-        [c if c.type == PICKLED else pickled_column(to_python(c)) for c in columns]
-    )
-
-
-def _common_scalar_type(kinds: set[pa.DataType], widen: bool) -> pa.DataType | None:
-    decimals = set(filter(pa.types.is_decimal128, kinds))
-    if len(kinds) == 1 and kinds <= PLAIN_TYPES | decimals:
-        return next(iter(kinds))
-    if widen and kinds <= {pa.int64(), *decimals}:
-        return pa.decimal128(DECIMAL_DIGITS, max(kind.scale for kind in decimals))
-    return None
-
-
 def cut_by_size(batch: Column | pa.RecordBatch, size: int, rows: int) -> list[tuple[int, int]]:
     """Consecutive (start, stop) pieces of about `size` bytes and at most `rows` rows."""
     return _cut(batch, range(len(batch)), size, rows, slack=1) if len(batch) else []

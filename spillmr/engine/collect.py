@@ -1,13 +1,15 @@
-"""Draining a job's generator into lists: the one loop that runs for every pair."""
+"""Taking what a job yields: single pairs, in the one loop that runs for each, or whole batches."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
 from spillmr.codec.columns import Values, constant_column, int_column
 from spillmr.codec.frozen import SMALL_IMMUTABLES, Pickled, dumps
+from spillmr.codec.user_columns import adopt
 from spillmr.errors import JobError, brief
+from spillmr.results.writer import Pairs
 from spillmr.units import clamp
 
 _FIRST_QUOTA = 16
@@ -136,3 +138,14 @@ def _rough_size(value: Any) -> int:
     if isinstance(value, dict):
         return sum(map(_rough_size, value.values())) + 184
     return sum(map(_rough_size, value)) + 64 if isinstance(value, tuple) else 32
+
+
+def adopt_pairs(yielded: Iterable[Any], name: str) -> Iterator[Pairs]:
+    """What a batch method yields, checked and without empty batches."""
+    for item in yielded:
+        if not isinstance(item, tuple) or len(item) != 2:
+            raise JobError(f"{name} must yield (keys, values), not {brief(item)}")
+        keys = adopt(item[0])
+        if len(keys):
+            yield Pairs(keys, adopt(item[1], len(keys)))
+        del item, keys

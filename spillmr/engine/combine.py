@@ -9,11 +9,12 @@ import numpy as np
 
 from spillmr.aggregates import is_declared
 from spillmr.codec import buffers
-from spillmr.codec.columns import concat, to_column
+from spillmr.codec.columns import to_column
+from spillmr.codec.concat import concat
 from spillmr.engine.calls import as_generator, running
 from spillmr.engine.collect import Collector
 from spillmr.engine.folds import Fold, fold_of
-from spillmr.engine.reduce_forms import SLICE_ROWS, GroupBatch, slices_of
+from spillmr.engine.groups import SLICE_ROWS, GroupBatch, slices_of
 from spillmr.errors import JobError, brief
 from spillmr.job import Job
 from spillmr.shuffle.rows import Rows, SortedRows

@@ -21,10 +21,10 @@ from spillmr.engine.listing import Arguments, list_files
 from spillmr.engine.machine import peak_resident_memory
 from spillmr.engine.monitor import Monitor
 from spillmr.engine.options import Options
+from spillmr.engine.output import Output
 from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.phase import PhaseResult
 from spillmr.engine.plan import plan_entries
-from spillmr.engine.reduce_task import Output
 from spillmr.engine.schedulers import open_scheduler
 from spillmr.engine.skipped import skipped_message, skipped_records
 from spillmr.engine.statistics import statistics_of

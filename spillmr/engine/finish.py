@@ -14,8 +14,8 @@ import spillmr
 from spillmr import fs
 from spillmr.codec.columns import to_python
 from spillmr.engine.context import RunContext
+from spillmr.engine.output import FormatWork, Output, read_pairs
 from spillmr.engine.reduce_forms import pairs_of
-from spillmr.engine.reduce_task import FormatWork, Output, read_pairs
 from spillmr.engine.tasks import Report, Task
 from spillmr.inputs.reading import InputFile
 from spillmr.job import Job

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, groupby, islice, repeat
+from itertools import chain, groupby, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -15,10 +15,10 @@ from spillmr.codec.frozen import freeze
 from spillmr.codec.key_columns import encode_keys
 from spillmr.codec.keys import KeyTypeError
 from spillmr.engine.calls import Guarded, Mapper, mapper_of, running
-from spillmr.engine.collect import Collector
+from spillmr.engine.collect import Collector, adopt_pairs
 from spillmr.engine.combine import combining_of, map_side_fold
 from spillmr.engine.partitioning import Partitioning
-from spillmr.engine.reduce_forms import adopt_pairs
+from spillmr.engine.sampling import Sampling
 from spillmr.engine.selecting import order_bytes
 from spillmr.engine.tasks import Progress, Report, Task, Work
 from spillmr.errors import (
@@ -34,7 +34,7 @@ from spillmr.inputs.places import Place, counting_from
 from spillmr.inputs.reading import InputFile, Reading
 from spillmr.inputs.records import read_batches
 from spillmr.inputs.splits import Limits
-from spillmr.job import take_counters
+from spillmr.job import restore_counters, take_counters
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Spill
 from spillmr.shuffle.spiller import Combining, Spiller, TableSizes
@@ -51,14 +51,6 @@ class StepOutput(NamedTuple):
     start: int
     stop: int
     rows_before: int
-
-
-@dataclass
-class Sampling:
-    """For `--sample`, which runs in one process."""
-
-    records_left: int | None
-    show: Callable[[list[tuple[Any, Any]]], None]
 
 
 @dataclass(kw_only=True)
@@ -107,31 +99,25 @@ class _MapTask:
         self._check_spills()
 
     def _wanted(self, mapper: Mapper) -> Wanted:
-        columnar, budget = mapper.form != "mapper", self._work.budget
+        columnar, budget = mapper.columnar, self._work.budget
         block = 4 * KIB if self._work.sampling else budget.input_block(columnar)
-        return Wanted(
-            columnar, Limits(block, budget.record), self._reject, self._report.fields_seen
-        )
+        limits = Limits(block, budget.record)
+        return Wanted(columnar, limits, self._reject, self._report.fields_seen)
 
     def _step_batches(self, output: StepOutput, mapper: Mapper) -> Iterator[tuple[Batch, float]]:
         storage, before = self._work.storage, output.rows_before
         index = storage.index(output.spill, 0)
         blocks = index.blocks[output.start : output.stop]
         for number, rows in enumerate(storage.read_blocks(output.spill, index, blocks), 1):
-            place = counting_from(_EARLIER_STEP, before, "pair")
-            columnar = mapper.form != "mapper"
-            yield (
-                pair_batch("", rows.decoded_keys(), rows.values, place, columnar),
-                number / len(blocks),
-            )
+            place, done = counting_from(_EARLIER_STEP, before, "pair"), number / len(blocks)
+            yield pair_batch("", rows.decoded_keys(), rows.values, place, mapper.columnar), done
             before += len(rows)
 
     def _counted(self, batches: Iterable[tuple[Batch, float]]) -> Iterator[Batch]:
         sampling = self._work.sampling
         for batch, done in batches:
-            if sampling and sampling.records_left is not None:
-                batch = _first_records(batch, sampling.records_left)
-                sampling.records_left -= batch.count
+            if sampling:
+                sampling.limit(batch)
             self._report.keys += batch.count
             self._done_before, self._done = self._done, done
             yield batch
@@ -188,7 +174,7 @@ class _MapTask:
                     for pair in mapper(first, record)
                 ]
             except ValueError as error:
-                members["_spillmr_counters"] = counters or {}
+                restore_counters(self._job, counters or {})
                 self._skip_mapped(place(), error)
                 return []
 
@@ -211,12 +197,12 @@ class _MapTask:
     def _bisect(self, map_batch: Callable[..., Any], batch: Batch, rows: range) -> None:
         """Find by halves the records that raise ValueError, and skip them or fail on the first."""
         counters, skipping = take_counters(self._job), self._work.max_errors > 0
-        vars(self._job)["_spillmr_counters"] = counters.copy()
+        restore_counters(self._job, counters.copy())
         try:
             records = batch.records.slice(rows.start, len(rows))
             staged = list(adopt_pairs(map_batch(batch.path, records), "map_batch"))
         except ValueError as error:
-            vars(self._job)["_spillmr_counters"] = counters
+            restore_counters(self._job, counters)
             if len(rows) > 1:
                 self._bisect(map_batch, batch, rows[: len(rows) // 2])
                 self._bisect(map_batch, batch, rows[len(rows) // 2 :])
@@ -293,21 +279,3 @@ def _mapper_failure(error: BaseException, place: Place) -> BaseException:
     if isinstance(error, KeyboardInterrupt):
         return error
     return user_failure(error, f"the mapper failed on {place}")
-
-
-def _first_records(batch: Batch, count: int) -> Batch:
-    if batch.count > count:
-        if isinstance(batch.records, pa.RecordBatch):
-            batch.records = _first_rows(batch.records, batch.count, count)
-        else:
-            batch.records = islice(batch.records, count)
-            batch.keys = batch.keys and batch.keys[:count]
-        batch.count = count
-    return batch
-
-
-def _first_rows(records: pa.RecordBatch, lines: int, count: int) -> pa.RecordBatch:
-    if len(records) == lines:
-        return records.slice(0, count)
-    text = "\n".join(to_python(records.column(0))[0].split("\n")[:count])  # The `text` format.
-    return pa.RecordBatch.from_arrays([to_column([text])], records.schema.names)

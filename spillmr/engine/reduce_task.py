@@ -1,42 +1,27 @@
 """A reduce task: merge a partition's runs, call the job's reducer, and write what it yields."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
 import numpy as np
-import pyarrow as pa
 
 from spillmr.aggregates import is_declared
-from spillmr.codec.columns import to_column, to_python
+from spillmr.codec.columns import to_python
+from spillmr.engine.output import Output, read_pairs, write_output
 from spillmr.engine.partitioning import Partitioning
-from spillmr.engine.reduce_forms import pairs_of, reduce_pairs
+from spillmr.engine.reduce_forms import reduce_pairs
 from spillmr.engine.tasks import Progress, Report, Task, Work
 from spillmr.errors import brief
-from spillmr.results.formats import RAW_FORMATS
 from spillmr.results.survey import Survey
-from spillmr.results.table import Table
-from spillmr.results.writer import KeyOrder, Pairs, PartWriter
+from spillmr.results.writer import KeyOrder, Pairs
 from spillmr.shuffle.merge import Merger, Run
 from spillmr.shuffle.partition import BY_NAME
-from spillmr.shuffle.rows import Rows, SortedRows
+from spillmr.shuffle.rows import SortedRows
 from spillmr.shuffle.runs import Spill
-from spillmr.units import MIB
 
 HEAVIEST_KEYS = 5
-
-
-@dataclass(frozen=True)
-class Output:
-    """Where reducers write."""
-
-    format: str | None
-    """None if the pairs are a later step's input."""
-    directory: str | None
-    """Where parts are staged. With None the pairs are kept as a run, to be formatted later."""
-    columns: Sequence[str] | None = None
-    durable: bool = False
 
 
 @dataclass(kw_only=True)
@@ -65,7 +50,8 @@ class ReduceWork(Work):
             watched = self._watched(merged, number, report, consumed)
             batches = reduce_pairs(self.job, watched, started, self.budget, consumed)
         belongs = partial(self.partitioning.holds, number) if name in BY_NAME else None
-        write_output(self, batches, KeyOrder(name != "none", belongs), Survey(), report)
+        order = KeyOrder(name != "none", belongs)
+        write_output(self.output, self.storage, batches, order, Survey(), report)
 
     def _run(self, spill: Spill, number: int) -> Run:
         if self.partitioning.name != "range":
@@ -110,73 +96,3 @@ class ReduceWork(Work):
             yield batch
             del batch
             consumed(report.rows_in)
-
-
-@dataclass(kw_only=True)
-class FormatWork(Work):
-    """Turns runs of result pairs into parts, once the whole result's column types are known."""
-
-    output: Output
-    survey: Survey
-
-    def start(self) -> None:
-        pass
-
-    def finish(self) -> dict[str, int]:
-        return {}
-
-    def run(self, task: Task, report: Report, progress: Progress) -> None:
-        reduced: Report = task.input
-        batches = read_pairs(self.storage.read(reduced.spills[0]), reduced.sorted)
-        write_output(self, batches, KeyOrder(reduced.sorted), self.survey, report)
-
-
-def read_pairs(blocks: Iterable[Rows], in_order: bool = False) -> Iterator[Pairs]:
-    """A run's pairs, in batches that are worth formatting."""
-    held: list[Rows] = []
-    size = 0
-    for rows in blocks:
-        if held and (size >= 2 * MIB or not rows.batch.schema.equals(held[0].batch.schema)):
-            yield pairs_of(Rows.concat(held), in_order)
-            held, size = [], 0
-        held.append(rows)
-        # Pickles become objects many times their size.
-        size += rows.batch.nbytes * (8 if rows.values.type == pa.large_binary() else 1)
-    if held:
-        yield pairs_of(Rows.concat(held), in_order)
-
-
-def write_output(
-    work: ReduceWork | FormatWork,
-    batches: Iterator[Pairs],
-    order: KeyOrder,
-    survey: Survey,
-    report: Report,
-) -> None:
-    output = work.output
-    if output.format == "null":
-        report.rows_out = sum(len(pairs.keys) for pairs in batches)
-    elif output.format and output.directory:
-        writer = PartWriter(
-            output.directory, output.format, output.columns, output.durable, order, survey
-        )
-        report.part = writer.write(batches)
-        report.rows_out = report.part.records
-    else:
-        as_rows = partial(_as_rows, output, order, survey)
-        report.spills = [work.storage.write([map(as_rows, batches)])]
-        report.rows_out = report.spills[0].rows
-    report.survey, report.sorted, report.placed = survey, order.sorted, order.placed
-
-
-def _as_rows(output: Output, order: KeyOrder, survey: Survey, pairs: Pairs) -> Rows:
-    keys, values = to_column(pairs.keys), to_column(pairs.values)
-    key_bytes = None
-    if output.format:
-        table = Table.of(keys, values, bool(output.columns), output.format in RAW_FORMATS)
-        survey.observe(table, measure=output.format == "parquet")
-        key_bytes = order.observe(pairs._replace(keys=keys))
-    if key_bytes is None:
-        return Rows.of(pa.repeat(b"", len(keys)), values, keys)
-    spelt_by_bytes = keys.type in (pa.string(), pa.binary()) and not keys.null_count
-    return Rows.of(key_bytes, values, None if spelt_by_bytes else keys)

@@ -11,17 +11,13 @@ from spillmr.engine.calls import inputs_of, running
 from spillmr.engine.context import RunContext
 from spillmr.engine.fingerprint import digest
 from spillmr.engine.machine import memory_limit
-from spillmr.engine.map_task import (
-    MapWork,
-    Sampling,
-    StepOutput,
-    check_fits_in_memory,
-    too_many_errors,
-)
+from spillmr.engine.map_task import MapWork, StepOutput, check_fits_in_memory, too_many_errors
+from spillmr.engine.output import Output
 from spillmr.engine.partitioning import LETTERS, Partitioning
 from spillmr.engine.phase import PhaseResult
 from spillmr.engine.plan import Entry, split_size_for, weight_of
-from spillmr.engine.reduce_task import Output, ReduceWork
+from spillmr.engine.reduce_task import ReduceWork
+from spillmr.engine.sampling import Sampling
 from spillmr.engine.tasks import Report, Task
 from spillmr.inputs.chunks import SOURCE, source_chunks, stream_chunks
 from spillmr.inputs.reading import InputFile

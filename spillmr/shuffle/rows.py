@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.columns import concat
+from spillmr.codec.concat import concat
 from spillmr.codec.key_columns import decode_keys
 from spillmr.units import MIB
 

@@ -8,7 +8,8 @@ import pytest
 
 from spillmr.codec.cell_columns import replace_all, spell_column
 from spillmr.codec.cells import TSV_ESCAPES, parse_cell, spell_cell, unescape_tsv
-from spillmr.codec.columns import concat, to_column, to_python
+from spillmr.codec.columns import to_column, to_python
+from spillmr.codec.concat import concat
 from spillmr.errors import JobError
 from tests.oracle import assert_same
 from tests.samples import VALUES, optional

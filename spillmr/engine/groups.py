@@ -1,0 +1,85 @@
+"""Sorted rows as groups of values, in columns or as slices of Python objects."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spillmr.codec.buffers import Column, Numbers, take
+from spillmr.codec.columns import cut_by_size, to_lists, to_python
+from spillmr.shuffle.rows import SortedRows
+
+SLICE_ROWS = 4096
+
+
+@dataclass
+class GroupBatch:
+    """Some keys in order, with their values. A large group goes on in the next batch."""
+
+    keys: Column
+    """One for each group."""
+    values: Column
+    """All the groups' values, end to end."""
+    starts: Numbers
+    """Where each group starts in `values`."""
+    continues: bool
+    """Whether the first group is the previous batch's last."""
+
+    @property
+    def sizes(self) -> Numbers:
+        return np.diff(self.starts, append=len(self.values))
+
+    def key_of_each_value(self) -> Column:
+        return take(self.keys, np.repeat(np.arange(len(self.keys)), self.sizes))
+
+
+def split_at_ends(batch: GroupBatch) -> tuple[Column | None, GroupBatch | None, GroupBatch | None]:
+    """The values that continue an earlier group, the whole groups, and a last one that may go on.
+
+    Each is None if the batch has none.
+    """
+    first, last = int(batch.continues), len(batch.starts) - 1
+    edges = np.append(batch.starts, len(batch.values))
+
+    def between(start: int, stop: int) -> GroupBatch:
+        values, starts = batch.values[edges[start] : edges[stop]], edges[start:stop] - edges[start]
+        return GroupBatch(batch.keys[start:stop], values, starts, continues=False)
+
+    return (
+        batch.values[: edges[1]] if batch.continues else None,
+        between(first, last) if first < last else None,
+        between(last, last + 1) if first <= last else None,
+    )
+
+
+class Slice(NamedTuple):
+    """Part of a `GroupBatch` as Python objects."""
+
+    first_group: int
+    keys: list[Any]
+    values: list[list[Any]]
+    continues: bool
+    key_column: Column
+    size: int
+
+
+def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
+    for start, stop in cut_by_size(batch.values, size, SLICE_ROWS):
+        first = int(batch.starts.searchsorted(start, "right")) - 1
+        end = int(batch.starts.searchsorted(stop))
+        edges = np.append(np.maximum(batch.starts[first:end], start), stop) - start
+        continues = bool(batch.starts[first] < start) or (not start and batch.continues)
+        keys, values = batch.keys[first:end], batch.values[start:stop]
+        yield Slice(first, to_python(keys), to_lists(values, edges), continues, keys, stop - start)
+
+
+def group_batches(merged: Iterable[SortedRows]) -> Iterator[GroupBatch]:
+    last = None
+    for batch in merged:
+        heads = batch.heads()
+        continues, last = heads.keys[0].as_py() == last, heads.keys[-1].as_py()
+        groups = GroupBatch(heads.decoded_keys(), batch.values(), batch.starts, continues)
+        del batch, heads
+        yield groups
+        del groups

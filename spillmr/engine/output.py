@@ -1,0 +1,101 @@
+"""Writing result pairs: as a part, or as a run for a later step or for formatting later."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from spillmr.codec.columns import PICKLED, to_column
+from spillmr.engine.reduce_forms import pairs_of
+from spillmr.engine.tasks import Progress, Report, Task, Work
+from spillmr.results.formats import RAW_FORMATS
+from spillmr.results.survey import Survey
+from spillmr.results.table import Table
+from spillmr.results.writer import KeyOrder, Pairs, PartWriter
+from spillmr.shuffle.rows import Rows
+from spillmr.shuffle.runs import Storage
+from spillmr.units import MIB
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where reducers write."""
+
+    format: str | None
+    """None if the pairs are a later step's input."""
+    directory: str | None
+    """Where parts are staged. With None the pairs are kept as a run, to be formatted later."""
+    columns: Sequence[str] | None = None
+    durable: bool = False
+
+
+@dataclass(kw_only=True)
+class FormatWork(Work):
+    """Turns runs of result pairs into parts, once the whole result's column types are known."""
+
+    output: Output
+    survey: Survey
+
+    def start(self) -> None:
+        pass
+
+    def finish(self) -> dict[str, int]:
+        return {}
+
+    def run(self, task: Task, report: Report, progress: Progress) -> None:
+        reduced: Report = task.input
+        batches = read_pairs(self.storage.read(reduced.spills[0]), reduced.sorted)
+        order = KeyOrder(reduced.sorted)
+        write_output(self.output, self.storage, batches, order, self.survey, report)
+
+
+def read_pairs(blocks: Iterable[Rows], in_order: bool = False) -> Iterator[Pairs]:
+    """A run's pairs, in batches that are worth formatting."""
+    held: list[Rows] = []
+    size = 0
+    for rows in blocks:
+        if held and (size >= 2 * MIB or not rows.batch.schema.equals(held[0].batch.schema)):
+            yield pairs_of(Rows.concat(held), in_order)
+            held, size = [], 0
+        held.append(rows)
+        # Pickles become objects many times their size.
+        size += rows.batch.nbytes * (8 if rows.values.type == PICKLED else 1)
+    if held:
+        yield pairs_of(Rows.concat(held), in_order)
+
+
+def write_output(
+    output: Output,
+    storage: Storage,
+    batches: Iterator[Pairs],
+    order: KeyOrder,
+    survey: Survey,
+    report: Report,
+) -> None:
+    if output.format == "null":
+        report.rows_out = sum(len(pairs.keys) for pairs in batches)
+    elif output.format and output.directory:
+        writer = PartWriter(
+            output.directory, output.format, output.columns, output.durable, order, survey
+        )
+        report.part = writer.write(batches)
+        report.rows_out = report.part.records
+    else:
+        as_rows = partial(_as_rows, output, order, survey)
+        report.spills = [storage.write([map(as_rows, batches)])]
+        report.rows_out = report.spills[0].rows
+    report.survey, report.sorted, report.placed = survey, order.sorted, order.placed
+
+
+def _as_rows(output: Output, order: KeyOrder, survey: Survey, pairs: Pairs) -> Rows:
+    keys, values = to_column(pairs.keys), to_column(pairs.values)
+    key_bytes = None
+    if output.format:
+        table = Table.of(keys, values, bool(output.columns), output.format in RAW_FORMATS)
+        survey.observe(table, measure=output.format == "parquet")
+        key_bytes = order.observe(pairs._replace(keys=keys))
+    if key_bytes is None:
+        return Rows.of(pa.repeat(b"", len(keys)), values, keys)
+    spelt_by_bytes = keys.type in (pa.string(), pa.binary()) and not keys.null_count
+    return Rows.of(key_bytes, values, None if spelt_by_bytes else keys)
