@@ -9,7 +9,7 @@ import pyarrow as pa
 from spillmr.codec.buffers import Column
 from spillmr.codec.columns import Values
 from spillmr.errors import InputError, UsageError
-from spillmr.inputs.batch import Batch, Wanted, pair_batch, record_batch
+from spillmr.inputs.batch import Batch, Wanted, pair_batch, record_batch, text_column
 from spillmr.inputs.boundaries import RawLines
 from spillmr.inputs.json_records import json_batch
 from spillmr.inputs.line_records import line_batch
@@ -22,7 +22,7 @@ from spillmr.results.columnar import block_pairs
 from spillmr.results.manifest import Manifest, read_manifest
 from spillmr.results.part import PartReader
 from spillmr.results.survey import Columns
-from spillmr.results.table import Field, Table
+from spillmr.results.table import ABSENT, Field, Table
 
 
 def manifest_of(file: InputFile) -> Manifest:
@@ -78,4 +78,8 @@ def _columns(file: InputFile, manifest: Manifest, keys: Values, values: Values) 
 def _cells(field: Field | None, size: int) -> Column:
     if field is None:
         return pa.nulls(size)
-    return field.text.view(pa.string()) if field.typed is None else field.typed
+    if field.typed is not None:
+        return field.typed
+    if "bytes" in field.distinct_shapes():  # They may not be UTF-8.
+        return text_column(None if cell is ABSENT else cell for cell in field.objects)
+    return field.text.view(pa.string())

@@ -112,3 +112,9 @@ def test_an_edited_part_is_noticed():
     part.write_bytes(part.read_bytes().replace(b"100", b"900"))
     with pytest.raises(DamagedError):
         run(Same, "earlier")
+
+
+def test_bytes_among_other_cells_stay_whole_as_keys_of_a_table_job():
+    result_of([(("a", 1), 1), ((b"\xf8a", 2), 1), ((b"\xf8a", 3), 1)])
+    counted = run(Aggregate(by="name", count=True), "earlier")
+    assert list(counted) == [("a", (1,)), ("\udcf8a", (2,))]
