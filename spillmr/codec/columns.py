@@ -16,10 +16,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.frozen import Pickled, dumps, thaw
+from spillmr.errors import JobError
 
 Values: TypeAlias = Column | list[Any]
 """A column, or Python values that have not been made one."""
@@ -39,6 +41,9 @@ _ARROW_TYPES = {
 }
 PLAIN_TYPES = {*_ARROW_TYPES.values(), pa.null()}
 _QUICK_IN_LISTS = {pa.int64(), pa.float64(), pa.string(), pa.binary()}
+_DAYS = range(-719_162, 2_932_897)
+"""From 0001-01-01 to 9999-12-31, counted from 1970."""
+_MICROSECONDS = range(_DAYS.start * 86_400_000_000, _DAYS.stop * 86_400_000_000)
 _tzinfo, _fold = attrgetter("tzinfo"), attrgetter("fold")
 
 
@@ -194,6 +199,8 @@ def to_python(column: Values) -> list[Any]:
     if pa.types.is_list(column.type):
         edges = column.offsets.to_numpy()
         return to_lists(column.flatten(), edges - edges[0])
+    if column.type in (TIMESTAMP, pa.date32()):
+        _check_years(column)
     if not column.null_count and column.type in (pa.int64(), pa.float64(), TIMESTAMP, pa.date32()):
         return column.to_numpy(zero_copy_only=False).tolist()
     try:
@@ -201,6 +208,14 @@ def to_python(column: Values) -> list[Any]:
     except UnicodeDecodeError:
         encoded = column.view(pa.binary()).to_pylist()
         return [None if data is None else data.decode("utf-8", "surrogatepass") for data in encoded]
+
+
+def _check_years(column: Column) -> None:
+    """Numpy would give a plain int for a moment that Python cannot hold, such as SQL's infinity."""
+    possible = _MICROSECONDS if column.type == TIMESTAMP else _DAYS
+    for extreme in pc.min_max(column).values():
+        if extreme.is_valid and extreme.value not in possible:
+            raise JobError("a date or time is outside the years 1 to 9999, which Python can hold")
 
 
 def to_lists(column: Column, edges: Numbers) -> list[list[Any]]:
