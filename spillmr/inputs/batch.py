@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from spillmr.codec.buffers import Column
 from spillmr.codec.cells import spell_cell
-from spillmr.codec.columns import Values, is_tuples, to_column, to_python, typed_column
+from spillmr.codec.columns import Values, to_column, to_python, typed_column
 from spillmr.codec.user_columns import expose
 from spillmr.inputs.places import Place, Reject
 from spillmr.inputs.splits import Limits
@@ -53,16 +53,21 @@ def pair_batch(
     return Batch(path, len(keys), to_python(values), place, to_python(keys))
 
 
+def typed_scalars(values: list[Any]) -> Column | None:
+    """The values as a column, if they are scalars of one type."""
+    return None if isinstance(next(iter(values), None), dict | tuple) else typed_column(values)
+
+
 def scalar_column(values: list[Any]) -> Column:
     """The values if they are scalars of one type; else the text that a TSV cell would hold.
 
     Integers among floats become floats if that is exact, since JSON writers spell 2.0 as 2.
     """
-    column = typed_column(values)
+    column = typed_scalars(values)
     if column is None and set(map(type, values)) <= {int, float, type(None)}:
         with contextlib.suppress(pa.ArrowInvalid):
             column = pa.array(values, pa.float64())
-    return text_column(values) if column is None or is_tuples(column) else column
+    return text_column(values) if column is None else column
 
 
 def text_column(values: Iterable[Any]) -> Column:

@@ -9,8 +9,14 @@ import msgspec
 import pyarrow as pa
 
 from spillmr.codec.buffers import Column
-from spillmr.codec.columns import typed_column
-from spillmr.inputs.batch import Batch, Wanted, record_batch, scalar_column, text_column
+from spillmr.inputs.batch import (
+    Batch,
+    Wanted,
+    record_batch,
+    scalar_column,
+    text_column,
+    typed_scalars,
+)
 from spillmr.inputs.places import Place
 from spillmr.inputs.splits import Text
 from spillmr.names import fold_name, match_column
@@ -87,7 +93,7 @@ def _value(record: dict[str, Any], name: str, spellings: list[str], where: str) 
 def _as_text(values: list[Any]) -> Column:
     if _Numeral in map(type, values):
         values = [value.text if type(value) is _Numeral else value for value in values]
-    column = typed_column(values)
+    column = typed_scalars(values)
     return text_column(values) if column is None else column.cast(pa.string())
 
 

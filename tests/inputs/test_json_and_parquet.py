@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from spillmr.builtins import Aggregate
 from spillmr.errors import InputError
 from tests.inputs.support import BatchRows, every_cut, read_cut, records
-from tests.running import write, write_table
+from tests.running import run, write, write_table
 
 
 def test_json_values_are_pythons_at_every_cut():
@@ -93,3 +94,10 @@ def test_a_file_that_is_not_whole_parquet_is_named(tmp_path):
     write("t.parquet", (tmp_path / "t.parquet").read_bytes()[:-9])
     with pytest.raises(InputError, match=r"cannot read t\.parquet as Parquet"):
         records("t.parquet", input_format="parquet")
+
+
+def test_objects_with_the_same_fields_are_text_in_columns_like_any_others():
+    cells = ['{"x":1,"y":[1]}', '{"x":2,"y":[2]}']
+    write("t.jsonl", "".join(f'{{"o": {cell}}}\n' for cell in cells))
+    assert records("t.jsonl", job=BatchRows, input_format="jsonl") == [{"o": c} for c in cells]
+    assert list(run(Aggregate(by="o", count=True), "t.jsonl")) == [(c, (1,)) for c in cells]
