@@ -1,7 +1,9 @@
 """Reading a result in columns: blocks as batches, and all parts merged in key order."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -23,6 +25,7 @@ from spillmr.units import KIB, MIB
 from spillmr.workspace import Workspace, cache_root
 
 _MERGE_BYTES = 32 * MIB
+_BLOCKS_AHEAD = 16
 _PARQUET_BLOCK_BYTES = 2 * MIB
 _LINES_BLOCK_BYTES = 256 * KIB
 
@@ -108,17 +111,36 @@ def _line_rows(reader: PartReader, number: int) -> Rows:
     with reader.parsing():
         cells = _Cells(reader, number)
         if cells.grid is not None:
-            return Rows.of(encode_keys(cells.keys())[0], cells.grid.lines())
+            # Text is its own key bytes, and is only copied here, so it need not be validated.
+            is_text = cells.key_type == "str"
+            keys = cells.grid.columns([0])[0] if is_text else encode_keys(cells.keys())[0]
+            return Rows.of(keys, cells.grid.lines())
         return Rows.of(encode_keys(reader.pairs(number)[0])[0], split_lines(reader.data(number)))
 
 
 def _merged(
     readers: list[PartReader], rows_of: Callable[[PartReader, int], Rows]
 ) -> Iterator[SortedRows]:
-    def run(reader: PartReader) -> Iterator[Rows]:
-        return (rows_of(reader, number) for number in range(len(reader.blocks)))
+    with ThreadPoolExecutor(1) as parser:
+        filled = [reader for reader in readers if reader.part.records]
+        ahead = _BLOCKS_AHEAD // len(readers)
+        yield from _merge_runs([_run(r, rows_of, parser, ahead) for r in filled], readers)
 
-    runs = [run(reader) for reader in readers if reader.part.records]
+
+def _run(
+    reader: PartReader, rows_of: Callable[[PartReader, int], Rows], parser: Executor, ahead: int
+) -> Iterator[Rows]:
+    """A part's blocks. Parsing is half the work, and numpy lets another thread do it meanwhile."""
+    parsing: deque[Future[Rows]] = deque()
+    for number in range(len(reader.blocks)):
+        parsing.append(parser.submit(rows_of, reader, number))
+        if len(parsing) > ahead:
+            yield parsing.popleft().result()
+    while parsing:
+        yield parsing.popleft().result()
+
+
+def _merge_runs(runs: list[Iterator[Rows]], readers: list[PartReader]) -> Iterator[SortedRows]:
     block_bytes = _PARQUET_BLOCK_BYTES if readers[0].format == "parquet" else _LINES_BLOCK_BYTES
     fan_in = _MERGE_BYTES // block_bytes
     if len(runs) <= fan_in or sum(reader.part.bytes for reader in readers) < _MERGE_BYTES // 8:

@@ -76,6 +76,11 @@ def resume(bench: Bench) -> Iterator[Row]:
 
 
 def incremental(bench: Bench) -> Iterator[Row]:
+    yield one_more_file(bench, "wordcount", "wordcount")
+    yield one_more_file(bench, "Python word count", job("headline", "WordCount"))
+
+
+def one_more_file(bench: Bench, title: str, name: str) -> Row:
     dataset = Dataset("english", bench.scaled((FILES + 1) * 30 * MB), "files", FILES + 1)
     *old, new = sorted(bench.input(dataset).iterdir())
     added, whole = [], []
@@ -85,17 +90,17 @@ def incremental(bench: Bench) -> Iterator[Row]:
         logs.mkdir()
         for file in old:
             (logs / file.name).hardlink_to(file)
-        command = spillmr_run("wordcount", logs, "--incremental", output=nightly)
+        command = spillmr_run(name, logs, "--incremental", output=nightly)
         measure(command)
         (logs / new.name).hardlink_to(new)
         added.append(measure(command).seconds)
-        whole.append(measure(spillmr_run("wordcount", logs, output=full)).seconds)
+        whole.append(measure(spillmr_run(name, logs, output=full)).seconds)
         require_same(nightly, full)
     seconds, full_seconds = statistics.median(added), statistics.median(whole)
     ratio = full_seconds / seconds
     measured = f"{seconds:.2f} s against {full_seconds:.2f} s in full: {ratio:.1f}x"
-    yield Row(
-        "incremental",
+    return Row(
+        f"incremental: {title}",
         {"measured": measured, "target": f"{INCREMENTAL_TARGET}x"},
         Verdict.of(ratio >= INCREMENTAL_TARGET),
         {"seconds": seconds, "full_seconds": full_seconds, "map": map_statistics(nightly)},
