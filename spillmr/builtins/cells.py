@@ -42,10 +42,28 @@ def as_text(column: Column) -> Column:
     """Each cell as a TSV result would spell it. Nulls stay null."""
     if column.type == pa.string():
         return column
+    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
+        return _with_nanoseconds(column)
     values = adopt(column) if engine_type(column.type) is not None else None
     if isinstance(values, pa.Array) and _spells_as_text(values):
         return spell_column(values).view(pa.string())
     return text_column(_plain(value) for value in column.to_pylist())
+
+
+def _with_nanoseconds(times: Column) -> Column:
+    """Times that differ only beyond a microsecond must still be different keys."""
+    whole = pc.floor_temporal(times.view(pa.timestamp("ns")), unit="microsecond")
+    text = as_text(whole.cast(pa.timestamp("us")).view(pa.timestamp("us", times.type.tz)))
+    rests = pc.subtract(times.view(pa.int64()), whole.view(pa.int64()))
+    if not pc.max(rests).as_py():
+        return text
+    cells = zip(text.to_pylist(), rests.to_pylist(), strict=True)
+    return text_column(_finer(cell, rest) if rest else cell for cell, rest in cells)
+
+
+def _finer(time: str, nanoseconds: int) -> str:
+    micros, zone = (time[20:26], time[26:]) if time[19:20] == "." else ("000000", time[19:])
+    return f"{time[:19]}.{micros}{nanoseconds:03d}{zone}"
 
 
 def _spells_as_text(column: Column) -> bool:

@@ -22,7 +22,7 @@ from spillmr.engine.groups import GroupBatch
 from spillmr.engine.machine import usable_cores
 from spillmr.engine.options import Options
 from spillmr.errors import BadRecord, InputError, UsageError
-from spillmr.inputs.csv_records import COLUMN_HINT
+from spillmr.inputs.prologue import COLUMN_HINT
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.schema import JSON_SAMPLE_BYTES, columns_of
 from spillmr.job import Input, Job

@@ -19,7 +19,7 @@ from spillmr.engine.groups import GroupBatch
 from spillmr.engine.options import Options
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.chunks import look_at_start
-from spillmr.inputs.csv_records import COLUMN_HINT
+from spillmr.inputs.prologue import COLUMN_HINT
 from spillmr.inputs.reading import InputFile, format_by_extension, read_all_as
 from spillmr.inputs.result_records import manifest_of
 from spillmr.job import Input, Job
@@ -90,9 +90,10 @@ class Sort(Job):
                 read_all_as(files, header=named)
             else:
                 read_all_as(files, skip_lines=options.skip_lines + named)
-            found = list(islice(self._first_rows(files, named), None if named else 1))
+            every = named or self._format == "csv"
+            found = list(islice(self._first_rows(files, named), None if every else 1))
         first, names = found[0] if found else (files[0], [])
-        for file, others in found:
+        for file, others in found if named else ():
             if list(map(fold_name, others)) != list(map(fold_name, names)):
                 raise InputError(
                     f"{file.name} and {first.name} have different headers; sort writes only one"
@@ -105,19 +106,35 @@ class Sort(Job):
         self, files: list[InputFile], is_header: bool
     ) -> Iterator[tuple[InputFile, list[str]]]:
         """The cells of each file's first row. The first of all gives the header and delimiter."""
-        is_first = True
+        is_first, delimiter = True, 0
         for file in files:
             prologue, sample = look_at_start(file, 1 << 16)
             line = prologue.last_line if is_header else sample.partition(b"\n")[0]
             if not (line or sample):
                 continue
+            if is_first:
+                delimiter = prologue.delimiter
+            elif prologue.delimiter != delimiter:
+                raise InputError(f"{file.name} has another delimiter than the file before it")
             if is_first and is_header:
                 self._header_line = line.removesuffix(b"\n")
             if is_first and not self._delimiter and b"\t" in line:
                 self._delimiter = "\t"
+            if is_first and self._format != "csv" and not self._delimiter:
+                self._check_blanks_separate(file, line + sample)
             is_first = False
             text = line.decode("utf-8-sig", "replace").rstrip("\r\n")
             yield file, prologue.names or text.split(self._delimiter) or [""]
+
+    def _check_blanks_separate(self, file: InputFile, sample: bytes) -> None:
+        """Blanks are only a guess. If it gives no line a key, the lines would stay unsorted."""
+        most = max(len(line.split()) for line in sample.split(b"\n"))
+        for key in self._keys:
+            if key.column.isdecimal() and 0 < most < int(key.column):
+                raise InputError(
+                    f"{file.name}: split at blanks, the first lines have no field {key.column}; "
+                    "pass --delimiter, or --input-format csv"
+                )
 
     def _position(self, key: SortKey, names: list[str], named: bool, path: str) -> int:
         position = find_column(key.column, names, path) if named else None

@@ -1,6 +1,7 @@
 """Values as they were at the `yield`: whatever could change later is pickled at once."""
 
 import pickle
+from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -26,7 +27,8 @@ def dumps(value: Any) -> bytes:
             return cloudpickle.dumps(value, 5)
         except Exception as error:
             name = type(value).__name__
-            raise JobError(f"a value of type {name} cannot be pickled: {error}") from None
+            hint = "; make a list of it first" if isinstance(value, Iterator) else ""
+            raise JobError(f"a value of type {name} cannot be pickled: {error}{hint}") from None
 
 
 def freeze(value: Any) -> Any:

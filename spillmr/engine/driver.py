@@ -205,12 +205,24 @@ class _Run:
         return result
 
     def _refuse_empty(self, mapped: PhaseResult) -> None:
-        if self._options.allow_empty or any(report.keys for report in mapped.reports):
+        destination, reports = self._destination, mapped.reports
+        if self._options.allow_empty or not (destination and destination.is_taken()):
             return
-        if self._destination and self._destination.is_taken():
+        read = set().union(*(report.inputs_read for report in reports))
+        for name in sorted({file.reading.input_name for file in self._files} - read):
+            which = f"input {name!r}" if name else "the input"
+            skipped = [
+                s for r in reports for s in r.skipped if s[0].file.reading.input_name == name
+            ]
+            if skipped:
+                place, cause = skipped[0]
+                raise InputError(
+                    f"{which} has no records but skipped ones, so {destination.name} was left "
+                    f"as it is; the first is {place}: {cause}"
+                )
             raise InputError(
-                f"the input has no records, so {self._destination.name} was left as it is; "
-                "pass --allow-empty to replace it with an empty result"
+                f"{which} has no records, so {destination.name} was left as it is; "
+                "pass --allow-empty to replace it anyway"
             )
 
     def _final_output(self) -> Output:

@@ -41,7 +41,6 @@ from spillmr.shuffle.spiller import Combining, Spiller, TableSizes
 from spillmr.units import KIB, MIB, format_size
 
 _MOST_PAIRS = 16_384
-_EARLIER_STEP = InputFile("the step before", Reading(), "pipe")
 
 
 class StepOutput(NamedTuple):
@@ -92,7 +91,10 @@ class _MapTask:
                 mapper, done = mapper_of(self._job, reading.input_name), self._done
                 batches = read_batches(splits, self._wanted(mapper))
                 sized = ((batch, done + read / max(self._task.size, 1)) for batch, read in batches)
+                before = self._report.keys
                 self._map(mapper, sized, reading.share_batches)
+                if self._report.keys > before:
+                    self._report.inputs_read.add(reading.input_name)
         report = self._report
         report.spills, report.rows_in = self._spiller.close(), self._spiller.rows_in
         report.rows_out = sum(spill.rows for spill in report.spills)
@@ -106,10 +108,11 @@ class _MapTask:
 
     def _step_batches(self, output: StepOutput, mapper: Mapper) -> Iterator[tuple[Batch, float]]:
         storage, before = self._work.storage, output.rows_before
+        origin = InputFile(f"the input of {type(self._job).__name__}", Reading(), "pipe")
         index = storage.index(output.spill, 0)
         blocks = index.blocks[output.start : output.stop]
         for number, rows in enumerate(storage.read_blocks(output.spill, index, blocks), 1):
-            place, done = counting_from(_EARLIER_STEP, before, "pair"), number / len(blocks)
+            place, done = counting_from(origin, before, "pair"), number / len(blocks)
             yield pair_batch("", rows.decoded_keys(), rows.values, place, mapper.columnar), done
             before += len(rows)
 

@@ -27,6 +27,7 @@ _received: list[int] = []
 def before_imports() -> None:
     """Hold the libraries to one thread and one allocator. Call before numpy is imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # Huge pages would round memory up.
     os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
     # More than a batch's objects, so that collecting never walks a batch for nothing.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
@@ -40,7 +41,6 @@ class _NoPandas:
 
 def after_imports() -> None:
     """Call once the job is loaded, before any worker starts."""
-    import numpy
     import pyarrow
 
     pyarrow.set_memory_pool(pyarrow.system_memory_pool())
@@ -52,7 +52,6 @@ def after_imports() -> None:
             pyarrow.array([0]).to_numpy()
         finally:
             del sys.meta_path[0]
-    numpy._core.multiarray._set_madvise_hugepage(False)  # type: ignore[attr-defined]
 
 
 def reuse_freed_memory(share: int) -> None:

@@ -16,7 +16,7 @@ from spillmr.codec.columns import (
 )
 from spillmr.codec.key_columns import encode_elements
 from spillmr.engine.calls import running
-from spillmr.errors import brief
+from spillmr.errors import JobError, brief
 from spillmr.units import MIB
 
 
@@ -42,9 +42,11 @@ def select(values: Values, selector: Selector) -> Values:
 
 
 def _member(value: Any, name: int | str) -> Any:
-    if isinstance(name, int) or isinstance(value, Mapping):
-        return value[name]
-    return getattr(value, name)
+    try:
+        by_item = isinstance(name, int) or isinstance(value, Mapping)
+        return value[name] if by_item else getattr(value, str(name))
+    except (LookupError, AttributeError, TypeError):
+        raise JobError(f"cannot pick {name!r} from the value {brief(value)}") from None
 
 
 def order_bytes(values: Values, column: Column, sort_values: By) -> Column:

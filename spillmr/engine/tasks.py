@@ -57,6 +57,8 @@ class Report(msgspec.Struct, kw_only=True):
     """The task did nothing: it met a record that needs a larger share of memory."""
 
     skipped: list[tuple[Place, str]] = []
+    inputs_read: set[str] = set()
+    """The named inputs that gave it a record."""
     fields_seen: dict[str, set[str]] = {}
 
     part: WrittenPart | None = None

@@ -17,25 +17,17 @@ from spillmr.inputs.batch import Batch, Wanted, record_batch
 from spillmr.inputs.boundaries import Csv
 from spillmr.inputs.line_records import terminated, with_plain_endings
 from spillmr.inputs.places import Place, Reject
-from spillmr.inputs.prologue import SKIP_HINT, parse_record
+from spillmr.inputs.prologue import SKIP_HINT, parse_record, wanted_positions
 from spillmr.inputs.splits import Text
-from spillmr.names import match_column
 
 DELIMITER = b"delimiter"
 """In a batch's metadata: the delimiter, after "guessed " if it was taken from the header."""
-COLUMN_HINT = (
-    "\nIf the header is not the first line, pass --skip-lines N or --no-header; "
-    "see also --delimiter, --input-format and --encoding."
-)
 
 
 def csv_batch(text: Text, wanted: Wanted) -> Batch:
     file, prologue = text.first.file, text.prologue
-    reading, names = file.reading, prologue.names
-    positions = list(range(len(names)))
-    if reading.columns is not None:
-        positions = [match_column(name, names, file.name, COLUMN_HINT) for name in reading.columns]
-        names = list(reading.columns)
+    reading, positions = file.reading, wanted_positions(file, prologue)
+    names = prologue.names if reading.columns is None else list(reading.columns)
     place = text.place_of_line
     if grid := _as_grid(text):
         columns, count = grid.columns(positions), len(grid.line_ends)

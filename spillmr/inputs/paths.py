@@ -18,6 +18,7 @@ from spillmr.inputs.reading import (
     Reading,
     format_by_extension,
 )
+from spillmr.results.destination import is_marked
 from spillmr.results.manifest import is_result, read_manifest
 
 _DIGITS = re.compile(r"[0-9]+")
@@ -97,9 +98,9 @@ class Lister:
         return found
 
     def _is_own(self, path: str) -> bool:
-        """Whether a path lies in our output or scratch directory. An output file is refused."""
+        """Whether a path is our output or scratch. A user's file in that place is refused."""
         resolved = os.path.realpath(path)
-        if self._output_inode is not None and resolved == self._output:
+        if self._output_inode is not None and resolved == self._output and not is_marked(resolved):
             raise self._is_output(path)
         return any(fs.is_inside(resolved, own) for own in self._own)
 
@@ -133,6 +134,8 @@ class Lister:
             identity = status.st_dev, status.st_ino
             if stat.S_ISREG(status.st_mode):
                 yield self._file(path, status, reading)
+            elif self._recursive and is_result(path):
+                yield from self._parts(path, reading)
             elif self._recursive and stat.S_ISDIR(status.st_mode) and identity not in above:
                 yield from self._directory(path, reading, above | {identity})
 

@@ -12,8 +12,13 @@ from spillmr.errors import InputError, brief
 from spillmr.inputs.boundaries import CSV_RECORD_LIMIT, Csv, Lines, RawLines, WholeFile, Words
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.streams import Stream
+from spillmr.names import match_column
 
 SKIP_HINT = "if lines come before the header, pass --skip-lines N"
+COLUMN_HINT = (
+    "\nIf the header is not the first line, pass --skip-lines N or --no-header; "
+    "see also --delimiter, --input-format and --encoding."
+)
 _DELIMITERS = b",;\t|"
 
 
@@ -25,6 +30,14 @@ class Prologue(msgspec.Struct):
     names: list[str] = []
     delimiter: int = 0
     guessed_delimiter: bool = False
+
+
+def wanted_positions(file: InputFile, prologue: Prologue) -> list[int]:
+    """Where the columns that the job reads are in a CSV file's rows."""
+    names, wanted = prologue.names, file.reading.columns
+    if wanted is None or not names:
+        return list(range(len(names)))
+    return [match_column(name, names, file.name, COLUMN_HINT) for name in wanted]
 
 
 def grammar_of(file: InputFile, prologue: Prologue) -> WholeFile:

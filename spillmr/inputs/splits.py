@@ -16,7 +16,14 @@ from spillmr.codec.buffers import Numbers
 from spillmr.errors import InputError, RecordTooLargeError
 from spillmr.inputs.boundaries import CSV_RECORD_LIMIT, Csv, Lines, WholeFile
 from spillmr.inputs.places import Place, Reject
-from spillmr.inputs.prologue import Prologue, grammar_of, peek_record, read_prologue, undecodable
+from spillmr.inputs.prologue import (
+    Prologue,
+    grammar_of,
+    peek_record,
+    read_prologue,
+    undecodable,
+    wanted_positions,
+)
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.streams import Stream
 from spillmr.units import KIB, format_size
@@ -74,6 +81,7 @@ def read_split(split: Split, limits: Limits) -> Iterator[Text]:
     file, chunk = split.file, split.chunk
     with Stream(file, chunk.path if chunk else None) as stream:
         prologue = chunk.prologue if chunk and chunk.prologue else read_prologue(stream, file)
+        wanted_positions(file, prologue)  # Even with no rows: its "header" may be its only row.
         grammar = grammar_of(file, prologue)
         first = Place(file, 1 + (chunk.before if chunk else prologue.lines))
         stop = None

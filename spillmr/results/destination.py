@@ -1,7 +1,9 @@
 """Where a result goes, whether it may go there, and the atomic step that puts it there."""
 
+import contextlib
 import os
 import stat
+import sys
 from dataclasses import dataclass
 
 from spillmr import fs
@@ -16,6 +18,19 @@ FILE_FORMATS = {
     ".txt": "text",
     ".parquet": "parquet",
 }
+_UNWRITTEN_FILES = (
+    ".json",
+    ".ndjson",
+    ".xlsx",
+    ".xls",
+    ".zip",
+    ".gz",
+    ".bz2",
+    ".xz",
+    ".zst",
+    ".lz4",
+)
+_MARK = "user.spillmr.output"
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,13 @@ class Destination:
     def of(cls, name: str) -> "Destination":
         if not name:
             raise UsageError("the output's name is empty")
+        if name == "-":
+            raise UsageError("leave out -o to write to standard output")
+        if name.lower().endswith(_UNWRITTEN_FILES):
+            raise UsageError(
+                f"{name} looks like a file, but one must end in {', '.join(FILE_FORMATS)}; "
+                "for a result directory of that name, add a slash"
+            )
         return cls(
             name, os.path.realpath(name), FILE_FORMATS.get(os.path.splitext(name)[1].lower())
         )
@@ -78,6 +100,8 @@ class Destination:
         self.check(overwrite)  # Again: the job may have run for hours.
         parent = os.path.dirname(self.path)
         with fs.writing_in(parent):
+            if self.file_format:
+                _mark(staged, self.path)
             if os.path.exists(self.path):
                 _inherit_access(self.path, staged)
             if self.file_format or not self.is_taken():
@@ -86,6 +110,21 @@ class Destination:
                 home.replace_in_two_steps(staged, self.path)
             if durable:
                 fs.sync(parent)
+
+
+def _mark(staged: str, path: str) -> None:
+    """Tag a result file, where the file system allows, so that it is not taken for an input."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.setxattr(staged, _MARK, os.fsencode(path))
+
+
+def is_marked(path: str) -> bool:
+    """Whether spillmr published this file, under this very name."""
+    try:
+        return sys.platform == "linux" and os.getxattr(path, _MARK) == os.fsencode(path)
+    except OSError:
+        return False
 
 
 def _inherit_access(old: str, new: str) -> None:

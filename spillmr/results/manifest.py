@@ -145,7 +145,8 @@ def write_manifest(directory: str, manifest: Manifest, durable: bool) -> None:
 def read_manifest(directory: str) -> Manifest:
     path = os.path.join(directory, MANIFEST)
     if not is_result(directory):
-        cause = f"it has no {MANIFEST}" if os.path.isdir(directory) else "no such directory"
+        cause = "it is a file" if os.path.isfile(directory) else "no such directory"
+        cause = f"it has no {MANIFEST}" if os.path.isdir(directory) else cause
         raise InputError(f"{directory} is not a spillmr result: {cause}")
     data = _read_whole(path)
     if (version := decode(data, _Version, path).format_version) > FORMAT_VERSION:

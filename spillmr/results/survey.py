@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec.cells import is_container
 from spillmr.errors import DamagedError, JobError
-from spillmr.results.table import Field, Side, Table
+from spillmr.results.table import Field, Side, Table, agreed_names
 
 
 class Holds(msgspec.Struct):
@@ -90,7 +90,7 @@ class SideSurvey(msgspec.Struct):
 
     def _widen(self, width: int, names: list[str] | None) -> None:
         self.columns += [Holds() for _ in range(width - len(self.columns))]
-        self.names = self.names or names
+        self.names = agreed_names(self.names, names)
 
     def column_names(self, default: str) -> list[str]:
         numbered = [f"{default}_{n + 1}" if n else default for n in range(len(self.columns))]

@@ -21,6 +21,7 @@ from spillmr.codec.columns import (
     to_python,
     typed_column,
 )
+from spillmr.errors import JobError
 from spillmr.results.manifest import RowTypes
 
 ABSENT: Any = object()
@@ -131,7 +132,11 @@ def _side(values: Values, named: bool, raw: bool) -> Side:
         if is_tuples(values) and not values.null_count:
             columns, names = fields_of(values), field_names(values)
             if named or names or all(scalar_shape(column.type) for column in columns):
-                return Side([Field(column, raw) for column in columns], len(columns), names)
+                return Side(
+                    [Field(column, raw) for column in columns],
+                    len(columns),
+                    None if named else names,
+                )
     values = to_python(values)
     kinds = set(map(type, values))
     if not any(issubclass(kind, tuple) or dataclasses.is_dataclass(kind) for kind in kinds):
@@ -153,13 +158,24 @@ def _all_scalars(values: Sequence[Any]) -> bool:
     return all(issubclass(kind, SCALAR_TYPES) for kind in set(map(type, values)))
 
 
+def agreed_names(known: list[str] | None, found: list[str] | None) -> list[str] | None:
+    """Cells go in columns by position, so rows that name them differently would be mislabelled."""
+    if known and found and known != found:
+        one, other = sorted(", ".join(names) for names in (known, found))
+        raise JobError(
+            f"some results have the fields ({one}) and others ({other}); "
+            "yield dicts instead, or name the columns with the job's `columns`"
+        )
+    return known or found
+
+
 def _ragged_side(values: list[Any], named: bool, raw: bool) -> Side:
     rows: list[tuple[Any, ...]] = []
     widths, names = [], None
     for value in values:
         fields = named_fields(value)
         if fields:
-            names, value = names or fields[0], fields[1]
+            names, value = None if named else agreed_names(names, fields[0]), fields[1]
         spread = isinstance(value, tuple) and (named or fields or _all_scalars(value))
         rows.append(value if spread else (value,))
         widths.append(len(value) if spread else UNSPREAD)

@@ -107,7 +107,7 @@ def test_a_lower_limit_holds_for_a_finished_step(monkeypatch):
 def test_an_input_of_only_bad_records_does_not_replace_a_result():
     total()
     write("in.txt", "n/a\n")
-    with pytest.raises(InputError, match="--allow-empty"):
+    with pytest.raises(InputError, match=r"no records but skipped ones.*in\.txt, line 1"):
         total(overwrite=True)
     assert dict(spillmr.open_result("out")) == EXPECTED
 
