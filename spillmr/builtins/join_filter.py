@@ -14,7 +14,7 @@ from spillmr.inputs.batch import Wanted
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.records import read_batches
 from spillmr.inputs.splits import Limits, Split
-from spillmr.units import KIB, MIB
+from spillmr.units import MIB
 
 _BITS = 1 << 25
 _SMALL_SIDE = 128 * MIB
@@ -44,15 +44,21 @@ class KeyFilter:
     ) -> "KeyFilter | None":
         """None if the files cannot be read: their own tasks will say why."""
         made = cls()
-        wanted = Wanted(True, Limits(512 * KIB, 4 * MIB), lambda place, cause: None)
+        wanted = Wanted(True, Limits(MIB, 4 * MIB), lambda place, cause: None)
         try:
             for file in files:
                 for batch, _ in read_batches([Split(file, 0, file.size)], wanted):
-                    bytes_at, masks = _positions(keys_of(batch.path, batch.records))
-                    np.bitwise_or.at(made._bits, bytes_at, masks)
+                    made._set(*_positions(keys_of(batch.path, batch.records)))
         except (SpillmrError, BadRecord):
             return None
         return made
+
+    def _set(self, bytes_at: Numbers, masks: Numbers) -> None:
+        """`np.bitwise_or.at` is slow. Of two writes to one byte only one lands, so repeat."""
+        while len(masks):
+            self._bits[bytes_at] |= masks
+            unset = (self._bits.take(bytes_at) & masks) == 0
+            bytes_at, masks = bytes_at[unset], masks[unset]
 
     def survivors(self, keys: Any) -> Numbers | None:
         """The rows that may have a partner, or None if most do and all should be kept."""

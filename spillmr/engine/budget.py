@@ -77,7 +77,7 @@ class Budget:
 
     def input_block(self, columnar: bool) -> int:
         """Python records take many times the bytes that they were read from."""
-        return min(self.share // 64, MIB) if columnar else 128 * KIB
+        return min(self.share // 64, 2 * MIB) if columnar else 128 * KIB
 
     @property
     def python_batch(self) -> int:
