@@ -61,6 +61,12 @@ def proportional_memory(pid: int) -> int:
     return int(rest.split()[0]) * KIB if found else 0
 
 
+def heap_memory() -> int:
+    """This process's resident memory that no file backs; 0 where the system does not say."""
+    pages = _read(Path("/proc/self/statm")).split()
+    return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
 def peak_resident_memory() -> int:
     # On Linux, getrusage would count what the program that started this one held.
     _, found, rest = _read(Path("/proc/self/status")).partition("\nVmHWM:")

@@ -18,7 +18,7 @@ from typing import Any
 
 from spillmr.engine import process, shipping
 from spillmr.engine.events import Listener
-from spillmr.engine.machine import spare_descriptors
+from spillmr.engine.machine import heap_memory, spare_descriptors
 from spillmr.engine.tasks import Task, Work
 from spillmr.errors import SpillmrError, WorkerError, describe_exit
 from spillmr.job import Job
@@ -193,6 +193,8 @@ def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
             reported = now
             connection.send(("progress", fraction))
             gc.collect(1)  # The collector counts objects, but one cycle may hold a whole batch.
+            if heap_memory() > crowded:  # Freed holes in the heap stay resident until then.
+                process.release_freed_memory()
 
     try:
         work = given
@@ -202,6 +204,7 @@ def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
             process.after_imports()
         process.reuse_freed_memory(work.budget.share)
         work.start()
+        crowded = heap_memory() + work.budget.share * 3 // 4
         gc.freeze()  # So that collecting never walks what setup() loaded.
         while (task := connection.recv()) is not None:
             report = work.attempt(task, progress)
