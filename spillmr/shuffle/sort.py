@@ -243,5 +243,6 @@ def _compare_and_sort(
     values = buffers.take(column, rows)
     table = pa.RecordBatch.from_arrays([np.cumsum(fresh[tied]), values], ["class", "value"])
     moves = pc.sort_indices(table, [("class", "ascending"), ("value", "ascending")]).to_numpy()
-    positions[tied] = rows.take(moves.view(np.int64))
+    moves = moves.view(np.int64)
+    positions[tied] = rows.take(moves)
     fresh[tied] |= np.append(True, _differs_from_previous(buffers.take(values, moves)))
