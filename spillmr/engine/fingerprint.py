@@ -21,7 +21,14 @@ from spillmr.job import Job, parameters
 from spillmr.workspace import ROOT_NAME
 
 _ATOMS = {str, bool, float, complex, type(None), type(...)}
-_CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__slotnames__", "_abc_impl"}
+_CLASS_BOOKKEEPING = {
+    "__dict__",
+    "__weakref__",
+    "__doc__",
+    "__slotnames__",
+    "__firstlineno__",
+    "_abc_impl",
+}
 _CODE_MEMBERS = (
     *("code", "consts", "exceptiontable", "flags"),
     *("names", "varnames", "freevars", "argcount", "kwonlyargcount"),
