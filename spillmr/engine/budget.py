@@ -100,7 +100,8 @@ class Budget:
     def block_for(self, expected_weight: int) -> int:
         """A block has a fixed cost, but a reducer must hold one from every run."""
         runs = expected_weight // self.table(expected_weight) + 1
-        return clamp(self.share // (10 * runs), 128 * KIB, self.run_block)
+        smallest = clamp(self.share // 1600, 64 * KIB, 128 * KIB)
+        return clamp(self.share // (10 * runs), smallest, self.run_block)
 
     @property
     def merge_batch(self) -> int:
