@@ -100,6 +100,8 @@ class _Plan:
 
 
 class _Step(Job):
+    partitioner = "range"
+
     def __init__(self, plan: _Plan, partials: list[_Of], is_last: bool) -> None:
         self._plan, self._partials = plan, partials
         self.reducer = tuple(

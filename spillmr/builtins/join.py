@@ -65,6 +65,7 @@ class Join(Job):
         "left": Input("table", map_batch="_map_left", as_text=True),
         "right": Input("table", map_batch="_map_right", as_text=True),
     }
+    partitioner = "range"
 
     def prepare(self, files: list[InputFile], options: Options) -> None:
         if self.how.lower() not in ("inner", "left", "outer"):

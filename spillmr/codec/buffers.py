@@ -48,6 +48,14 @@ def bytes_of(column: Column) -> Numbers:
     return np.frombuffer(column.buffers()[2], np.uint8, size, start)
 
 
+def value_reader(column: Column) -> Callable[[int], bytes]:
+    """One binary value by its row, several times as fast as Arrow's scalars."""
+    _, offsets, data = column.buffers()
+    edges = memoryview(offsets).cast("B")[4 * column.offset :][: 4 * len(column) + 4].cast("i")
+    content = memoryview(data or b"")
+    return lambda row: content[edges[row] : edges[row + 1]].tobytes()
+
+
 def batch_too_large() -> JobError:
     return JobError("a single batch of keys or values is over 2 GiB")
 
@@ -115,18 +123,24 @@ def load_words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
     return words
 
 
-def unmasked_words(data: Numbers, starts: Numbers) -> Numbers:
+def unmasked_words(data: Numbers, starts: Numbers | range) -> Numbers:
     """The 8 bytes from each start as a big-endian number. Bytes past the data are arbitrary."""
     if len(data) < 8:
         data = np.concatenate([data, np.zeros(8, np.uint8)])
     last = len(data) - 8
     unaligned: Numbers = np.ndarray((last + 1,), "V8", data, strides=(1,))
-    positions = starts.astype(np.intp)
-    late = np.flatnonzero(positions > last)
-    positions[late] = last
-    words = unaligned[positions].view(">u8").astype(np.uint64)
-    if len(late):
-        words[late] <<= (np.minimum(starts[late] - last, 7) * 8).astype(np.uint64)
+    if isinstance(starts, range):
+        inside = unaligned[starts.start : starts.stop : starts.step].view(">u8")
+        words = np.empty(len(starts), np.uint64)
+        words[: len(inside)] = inside
+        if len(inside) < len(starts):
+            words[len(inside) :] = unmasked_words(data, np.array(starts[len(inside) :]))
+        return words
+    if starts.max(initial=0) <= last:
+        return unaligned[starts.astype(np.intp, copy=False)].view(">u8").astype(np.uint64)
+    words = unaligned[np.minimum(starts, last, dtype=np.intp)].view(">u8").astype(np.uint64)
+    late = np.flatnonzero(starts > last)
+    words[late] <<= (np.minimum(starts[late] - last, 7) * 8).astype(np.uint64)
     return words
 
 

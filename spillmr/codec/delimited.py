@@ -1,8 +1,11 @@
-"""Lines and unquoted cells cut out of bytes with numpy, about twice as fast as a CSV parser."""
+"""Lines of unquoted cells. Numpy cuts them about twice as fast as a CSV parser."""
 
+import contextlib
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
@@ -19,6 +22,34 @@ def count_byte(data: bytes | Numbers, byte: int) -> int:
 def split_lines(data: bytes) -> Column:
     """The lines of `data`, which ends with a newline, each with its newline."""
     return buffers.ending_at(data, np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE) + 1)
+
+
+def join_lines(cells: list[Column], delimiter: bytes) -> Column:
+    """A line for each row of the cells, which hold no null."""
+    if len(cells) > 1:
+        # Arrow's CSV writer is twice as fast as its join, but refuses a cell that CSV would quote.
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _written_as_csv(cells, delimiter)
+    return buffers.append(buffers.join([*cells], delimiter), b"\n")
+
+
+def _written_as_csv(cells: list[Column], delimiter: bytes) -> Column:
+    offsets = np.arange(0, (len(cells[0]) + 1) * len(cells), len(cells))
+    for cell in cells:
+        offsets += buffers.offsets_of(cell)
+    offsets -= offsets[0]
+    data = pa.allocate_buffer(int(offsets[-1]))
+    pyarrow.csv.write_csv(
+        pa.RecordBatch.from_arrays([cell.view(pa.string()) for cell in cells], [""] * len(cells)),
+        pa.FixedSizeBufferWriter(data),
+        pyarrow.csv.WriteOptions(
+            include_header=False,
+            batch_size=4096,
+            delimiter=delimiter.decode(),
+            quoting_style="none",
+        ),
+    )
+    return buffers.binary_from(data, offsets)
 
 
 class Grid:

@@ -27,6 +27,8 @@ from spillmr.codec.columns import (
 _NUMBER_RECORD = np.dtype([("tag", "u1"), ("bits", ">u8"), ("more", "u1")])
 _LONG_NUMBER_RECORD = np.dtype([*_NUMBER_RECORD.descr, ("distance", ">u2"), ("end", "u1")])
 _TIME_RECORD = np.dtype([("tag", "u1"), ("bits", ">u8")])
+_HASHED_AT_ONCE = 32_768
+"""Few enough for the temporary arrays to stay in the cache."""
 
 
 def encode_keys(given: Values) -> tuple[Column, Column | None]:
@@ -70,7 +72,8 @@ def decode_keys(encoded: Column, spelling: Column | None) -> Column:
     """The keys that `encode_keys` was given."""
     if spelling is not None:
         return spelling
-    if buffers.bytes_of(encoded).max(initial=0) < keys.BYTES[0]:
+    data = buffers.bytes_of(encoded)
+    if data[:1].max(initial=0) < keys.BYTES[0] and data.max(initial=0) < keys.BYTES[0]:
         return encoded.view(pa.string())
     tags = first_bytes(encoded)
     if (tags < keys.BYTES[0]).all():
@@ -195,6 +198,11 @@ def _times(tag: bytes, ticks: Numbers) -> Column:
 
 def hash_partitions(encoded: Column, partitions: int) -> Numbers:
     """`keys.hash_partition` of each key."""
+    if len(encoded) > _HASHED_AT_ONCE:
+        pieces = range(0, len(encoded), _HASHED_AT_ONCE)
+        return np.concatenate(
+            [hash_partitions(encoded.slice(at, _HASHED_AT_ONCE), partitions) for at in pieces]
+        )
     data = buffers.bytes_of(encoded)
     starts, lengths = buffers.starts_and_lengths(encoded)
     state = lengths.astype(np.uint64)
@@ -206,7 +214,7 @@ def hash_partitions(encoded: Column, partitions: int) -> Numbers:
         state[rows] = keys.mix(state[rows], words)
     if len(long_rows):
         view, begins = data.data, starts[long_rows]
-        pieces = map(slice, begins.tolist(), (begins + state[long_rows].astype(int)).tolist())
-        hashes = map(xxhash.xxh3_64_intdigest, map(view.__getitem__, pieces))
+        spans = map(slice, begins.tolist(), (begins + state[long_rows].astype(int)).tolist())
+        hashes = map(xxhash.xxh3_64_intdigest, map(view.__getitem__, spans))
         state[long_rows] = np.fromiter(hashes, np.uint64, len(long_rows))
     return keys.bucket(state, partitions)

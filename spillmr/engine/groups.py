@@ -1,7 +1,7 @@
 """Sorted rows as groups of values, in columns or as slices of Python objects."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +13,27 @@ from spillmr.shuffle.rows import SortedRows
 SLICE_ROWS = 4096
 
 
-@dataclass
 class GroupBatch:
     """Some keys in order, with their values. A large group goes on in the next batch."""
 
-    keys: Column
-    """One for each group."""
     values: Column
     """All the groups' values, end to end."""
     starts: Numbers
     """Where each group starts in `values`."""
     continues: bool
     """Whether the first group is the previous batch's last."""
+
+    def __init__(
+        self, keys: Column | Callable[[], Column], values: Column, starts: Numbers, continues: bool
+    ) -> None:
+        self._keys, self.values, self.starts, self.continues = keys, values, starts, continues
+
+    @property
+    def keys(self) -> Column:
+        """One for each group. They are decoded when first asked for, as some jobs never do."""
+        if callable(self._keys):
+            self._keys = self._keys()
+        return self._keys
 
     @property
     def sizes(self) -> Numbers:
@@ -77,9 +86,12 @@ def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
 def group_batches(merged: Iterable[SortedRows]) -> Iterator[GroupBatch]:
     last = None
     for batch in merged:
-        heads = batch.heads()
-        continues, last = heads.keys[0].as_py() == last, heads.keys[-1].as_py()
-        groups = GroupBatch(heads.decoded_keys(), batch.values(), batch.starts, continues)
-        del batch, heads
+        continues, last = batch.key_bytes(0) == last, batch.key_bytes(-1)
+        groups = GroupBatch(partial(_keys_of, batch), batch.values(), batch.starts, continues)
+        del batch
         yield groups
         del groups
+
+
+def _keys_of(batch: SortedRows) -> Column:
+    return batch.heads().decoded_keys()

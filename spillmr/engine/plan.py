@@ -71,7 +71,7 @@ def split_size_for(total: int, workers: int, options: Options) -> int:
         share = total // max(32, 4 * usable_cores())
         return clamp(1 << max(share.bit_length() - 1, 0), 64 * KIB, 64 * MIB)
     # Equal tasks in whole rounds. Each has a fixed cost, and combines less the smaller it is.
-    largest = clamp(total // (4 * workers), 64 * MIB, 1024 * MIB)
+    largest = clamp(total // (3 * workers) + 1, 128 * MIB, 1024 * MIB)
     rounds = max(-(-total // (workers * largest)), 1)
     return max(-(-total // (workers * rounds)), 64 * KIB)
 

@@ -41,6 +41,7 @@ class _NoPandas:
 
 def after_imports() -> None:
     """Call once the job is loaded, before any worker starts."""
+    import numpy.ma  # noqa: F401 (Arrow would import it in every worker.)
     import pyarrow
 
     pyarrow.set_memory_pool(pyarrow.system_memory_pool())

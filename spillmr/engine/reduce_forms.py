@@ -132,7 +132,8 @@ def _too_many_values(key: Column, advice: str) -> MemoryLimitError:
 
 
 def _exposed(batch: GroupBatch) -> GroupBatch:
-    return GroupBatch(expose(batch.keys), expose(batch.values), batch.starts, batch.continues)
+    values = expose(batch.values)
+    return GroupBatch(lambda: expose(batch.keys), values, batch.starts, batch.continues)
 
 
 def _streamed(job: Job, batches: Guarded[GroupBatch]) -> Iterator[Pairs]:

@@ -79,7 +79,7 @@ class ReduceWork(Work):
         for batch in merged:
             self.partitioning.check_stable(batch, number)
             sizes = np.diff(batch.starts, append=len(batch))
-            continues = batch.key_of(0).keys[0].as_py() == last
+            continues = batch.key_bytes(0) == last
             sizes[0] += last_size * continues
             least = min(heaviest.values())[0] if len(heaviest) == HEAVIEST_KEYS else 1
             larger = np.flatnonzero(sizes > least)
@@ -88,7 +88,7 @@ class ReduceWork(Work):
                 spelt = brief(to_python(head.decoded_keys())[0])
                 heaviest[head.keys[0].as_py()] = int(sizes[group]), spelt
             heaviest = dict(sorted(heaviest.items(), key=lambda item: -item[1][0])[:HEAVIEST_KEYS])
-            last, last_size = batch.key_of(-1).keys[0].as_py(), int(sizes[-1])
+            last, last_size = batch.key_bytes(-1), int(sizes[-1])
             report.heaviest = list(heaviest.values())
             report.keys += len(sizes) - continues
             report.rows_in += len(batch)

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
@@ -92,8 +93,6 @@ def _filled_records(text: Text) -> tuple[Column, Numbers]:
 
 
 def _parse(records: Column, text: Text, positions: list[int]) -> list[Column]:
-    import pyarrow.csv
-
     if not len(records):
         return [pa.array([], pa.binary()) for _ in positions]
     data = buffers.bytes_of(records)

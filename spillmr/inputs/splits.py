@@ -127,6 +127,9 @@ def read_texts(stream: Stream, empty: Text, limits: Limits, stop: int | None) ->
             raise _too_long(first, grammar, limit)
         size = limits.block if stop is None else min(limits.block, stop + 4 * KIB)
         size = max(size, min(len(held), limit + 1 - len(held)))
+        if stop is not None and not held:
+            # A block that ends with a line needs no copy to cut it.
+            size += stream.raw.read_at(first.offset + size, 512).find(b"\n") + 1
         data = held + stream.read(size)
         at_the_end = len(data) < len(held) + size
         end = grammar.first_end(data, stop) if stop is not None and len(data) >= stop else 0

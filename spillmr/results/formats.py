@@ -11,7 +11,7 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.cell_columns import replace_all
 from spillmr.codec.cells import TSV_ESCAPES, TSV_NONE, Shape
-from spillmr.codec.delimited import NEWLINE, count_byte
+from spillmr.codec.delimited import join_lines
 from spillmr.errors import JobError, brief
 from spillmr.results.survey import Columns
 from spillmr.results.table import UNSPREAD, Field, Table
@@ -43,6 +43,14 @@ def _join(cells: list[Column], present: list[Column | None], separator: bytes, s
     return buffers.drop_first_byte(buffers.join(kept))
 
 
+def _lines(
+    cells: list[Column], present: list[Column | None], separator: bytes, size: int
+) -> Column:
+    if not cells or any(mask is not None for mask in present):
+        cells = [_join(cells, present, separator, size)]
+    return join_lines(cells, separator)
+
+
 def _filled(text: Column, filler: bytes) -> Column:
     return text.fill_null(filler) if text.null_count else text
 
@@ -53,7 +61,7 @@ def tsv_lines(table: Table, columns: Columns) -> Column:
         for f in table.fields
     ]
     present = [field.present() for field in table.fields]
-    return buffers.append(_join(cells, present, b"\t", table.size), b"\n")
+    return _lines(cells, present, b"\t", table.size)
 
 
 def text_lines(table: Table, columns: Columns) -> Column:
@@ -66,11 +74,10 @@ def text_lines(table: Table, columns: Columns) -> Column:
         if _may_hold_anything(field) and buffers.holds_any(field.text, b"\t"):
             for later in cells[position + 1 :]:
                 _refuse_any(field.text.filter(later.is_valid()), "\t", "a tab before the last cell")
-    joined = _join([_filled(cell, b"") for cell in cells], present, b"\t", table.size)
-    lines = buffers.append(joined, b"\n")
-    if count_byte(buffers.bytes_of(lines), NEWLINE) != table.size:
-        _refuse_any(joined, "\n", "a newline")
-    return lines
+    for field in filter(_may_hold_anything, fields):
+        if buffers.holds_any(field.text, b"\n"):
+            _refuse_any(field.text, "\n", "a newline")
+    return _lines([_filled(cell, b"") for cell in cells], present, b"\t", table.size)
 
 
 def _mark_nones(table: Table) -> None:
@@ -166,10 +173,9 @@ def csv_lines(table: Table, columns: Columns) -> Column:
         if field and _may_hold_anything(field):
             text = _csv_quoted(_where(_having_shape(field, _TEXT_SHAPES), _defuse_formulas, text))
         cells.append(_filled(text, b""))
-    joined = _join(cells, [], b",", table.size)
     if len(cells) == 1:  # A blank line would not be read as a row.
-        joined = pc.if_else(pc.equal(joined, b""), b'""', joined)
-    return buffers.append(joined, b"\n")
+        cells = [pc.if_else(pc.equal(cells[0], b""), b'""', cells[0])]
+    return _lines(cells, [], b",", table.size)
 
 
 def csv_header(columns: Columns) -> bytes:

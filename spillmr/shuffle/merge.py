@@ -9,24 +9,43 @@ K itself in runs up to rank r. Those rows are cut from every run and sorted as o
     rank 1 loaded: b c        frontier (c, 1), the smallest: its next block may hold more c
     rank 2 loaded: a c e      frontier (e, 2)
     batch: a0 a2 b1 c0 c1     c2 waits, or it would overtake rank 1's later c
+
+Where the blocks are large, the step stops at a few keys on the way, to sort within the cache.
 """
 
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeAlias
 
 from sortedcontainers import SortedList
 
+from spillmr.codec.buffers import value_reader
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import sort_rows
-from spillmr.units import MIB, clamp
+from spillmr.units import KIB, MIB, clamp
 
 Run: TypeAlias = Iterator[Rows]
 Position: TypeAlias = tuple[bytes, ...]
 
 _SMALLEST_BATCH = 3 * MIB
+_WORTH_A_VISIT = 128 * KIB
+"""Small batches stay in the cache, but each visits every run: this much repays the visit."""
+
+
+class _Block:
+    """A run's block, of which the rows from `start` are still to be merged."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.start, self.stop = rows, 0, len(rows)
+        key, order = value_reader(rows.keys), rows.order
+        self.position: Callable[[int], Position] = lambda row: (key(row),)
+        if order is not None:
+            order_of = value_reader(order)
+            self.position = lambda row: (key(row), order_of(row))
 
 
 class _Cursor:
@@ -34,35 +53,44 @@ class _Cursor:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._loaded: list[Rows] = []
+        self._loaded: deque[_Block] = deque()
 
-    def load(self) -> Rows | None:
-        rows = next(self._run, None)
-        if rows is not None:
-            self._loaded.append(rows)
-        return rows
+    def load(self) -> _Block | None:
+        if (rows := next(self._run, None)) is None:
+            return None
+        self._loaded.append(_Block(rows))
+        return self._loaded[-1]
 
     def cut(self, bound: Position | None, inclusive: bool) -> list[Rows]:
-        """Remove and return the rows before `bound`. Only the last block can pass it."""
-        taken, self._loaded = self._loaded, []
-        if bound is None or not taken:
-            return taken
-        last = taken.pop()
-        search = bisect_right if inclusive else bisect_left
-        count = search(range(len(last)), bound, key=_position_in(last))
-        if count < len(last):
-            self._loaded.append(last.slice(count, len(last)))
-        return [*taken, last.slice(0, count)] if count else taken
+        """Remove and return the rows before `bound`."""
+        search, taken = bisect_right if inclusive else bisect_left, []
+        while self._loaded:
+            block = self._loaded[0]
+            end = block.stop
+            if bound is not None:
+                end = search(range(end), bound, block.start, key=block.position)
+            if end > block.start:
+                taken.append(block.rows.slice(block.start, end))
+            block.start = end
+            if end < block.stop:
+                break
+            self._loaded.popleft()
+        return taken
 
     def peek(self) -> list[Rows]:
-        return [rows.slice(0, 1) for rows in self._loaded]
+        return [block.rows.slice(block.start, block.start + 1) for block in islice(self._loaded, 1)]
 
+    def rows_loaded(self) -> int:
+        return sum(block.stop - block.start for block in self._loaded)
 
-def _position_in(rows: Rows) -> Callable[[int], Position]:
-    keys, order = rows.keys, rows.order
-    if order is None:
-        return lambda row: (keys[row].as_py(),)
-    return lambda row: (keys[row].as_py(), order[row].as_py())
+    def every(self, step: int) -> list[Position]:
+        """The positions of every `step`-th loaded row."""
+        positions, skipped = [], step
+        for block in self._loaded:
+            rows = range(block.start + skipped, block.stop, step)
+            positions += map(block.position, rows)
+            skipped += len(rows) * step - (block.stop - block.start)
+        return positions
 
 
 def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[SortedRows]:
@@ -73,15 +101,28 @@ def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[S
         weight, wanted = 0, batch_weight
         while frontiers and (weight < wanted or not frontiers[0][0]):
             _, rank = frontiers.pop(0)
-            if (rows := cursors[rank].load()) is not None:
-                frontiers.add((_position_in(rows)(len(rows) - 1), rank))
-                weight += (block_weight := rows.weight)
-                # Small batches stay in the cache, but each step visits every run.
+            if (block := cursors[rank].load()) is not None:
+                frontiers.add((block.position(block.stop - 1), rank))
+                weight += (block_weight := block.rows.weight)
                 wanted = clamp(2 * len(frontiers) * block_weight, _SMALLEST_BATCH, batch_weight)
-        bound, bound_rank = frontiers[0] if frontiers else (None, 0)
-        if batch := _cut_batch(cursors, bound, bound_rank, widen):
-            yield from batch.slices()
-            del batch
+        del block
+        last = frontiers[0] if frontiers else (None, 0)
+        pieces = weight // max(len(runs) * _WORTH_A_VISIT, _SMALLEST_BATCH)
+        for bound, bound_rank in (*_stops_before(last[0], cursors, pieces), last):
+            if batch := _cut_batch(cursors, bound, bound_rank, widen):
+                yield from batch.slices()
+                del batch
+
+
+def _stops_before(
+    bound: Position | None, cursors: list[_Cursor], pieces: int
+) -> list[tuple[Position, int]]:
+    """Bounds that cut the loaded rows into about so many pieces, if the runs are alike."""
+    if pieces < 2:
+        return []
+    fullest = max(cursors, key=_Cursor.rows_loaded)
+    positions = dict.fromkeys(fullest.every(fullest.rows_loaded() // pieces + 1))
+    return [(position, -1) for position in positions if bound is None or position < bound]
 
 
 def _cut_batch(

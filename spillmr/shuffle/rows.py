@@ -172,6 +172,9 @@ class SortedRows:
         row = start if self.positions is None else self.positions[start]
         return self.rows.slice(row, row + 1)
 
+    def key_bytes(self, group: int) -> bytes:
+        return self.key_of(group).keys[0].as_py()
+
     def first(self, count: int) -> "SortedRows":
         return self._slice(0, count)
 

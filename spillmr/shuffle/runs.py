@@ -18,7 +18,7 @@ import msgspec
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from spillmr.codec.buffers import Column
+from spillmr.codec.buffers import value_reader
 from spillmr.codec.columns import cut_by_size
 from spillmr.errors import DamagedError
 from spillmr.policies import Store
@@ -116,15 +116,13 @@ class Storage:
         start = max(bisect_left(first_keys, low[:INDEXED_KEY_BYTES]) - 1, 0)
         stop = len(first_keys) if high is None else bisect_left(first_keys, high)
         for rows in self.read_blocks(spill, index, index.blocks[start:stop]):
-            keys = rows.keys
-            begin = 0 if keys[0].as_py() >= low else count_below(keys, low)
-            end = len(rows) if high is None or keys[-1].as_py() < high else count_below(keys, high)
+            key, every = value_reader(rows.keys), range(len(rows))
+            begin = 0 if key(0) >= low else bisect_left(every, low, key=key)
+            end = len(rows)
+            if high is not None and key(end - 1) >= high:
+                end = bisect_left(every, high, key=key)
             if begin < end:
                 yield rows.slice(begin, end)
-
-
-def count_below(keys: Column, bound: bytes) -> int:
-    return bisect_left(keys, bound, key=pa.BinaryScalar.as_py)
 
 
 def _damaged(spill: Spill) -> DamagedError:

@@ -1,7 +1,7 @@
-"""A stable sort of byte strings that spends its time in numpy's SIMD integer sort.
+"""A stable sort of byte strings that spends its time in numpy's integer sorts.
 
 Each round packs, into one integer per row: the row's class (rows that tied so far), as many of the
-next key bits as fit, how much of the key remains, and the row's number. Bits that are the same in
+next key bits as fit beside a row number, and how much of the key remains. Bits that are the same in
 every row are left out, so shared prefixes cost nothing and a digit costs four bits. Sorting the
 integers orders the rows; only rows that still tie go on to the next round.
 
@@ -13,6 +13,7 @@ integers orders the rows; only rows that still tie go on to the next round.
 The few rows that tie after several rounds go to Arrow's comparison sort.
 """
 
+import math
 import os
 
 import numpy as np
@@ -21,11 +22,13 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.keys import mix
 from spillmr.shuffle.rows import Rows, SortedRows
 
 FEW_ROWS = 300
 """Below this, a round's fixed cost is more than a comparison sort's."""
 _ROUNDS = 4
+_RADIX_BITS = 32
 _BYTES_PER_ROUND = 30
 _MERGEABLE_RUNS = 64
 _ROWS_IN_CACHE = 32_768
@@ -89,7 +92,9 @@ def refine(
         classes = None if whole else np.cumsum(fresh[tied], dtype=np.uint64)
         if _share_a_word(data, begin, left, depth):
             depth = max(depth, _common_prefix(column if whole else buffers.take(column, rows)))
-        moves, fresh[tied], used = _sort_round(data[depth:], begin, left - depth, classes, runs)
+        rest = left - depth if depth else left
+        narrow = whole and _few_tie_when_narrow(data[depth:], begin, rest)
+        moves, fresh[tied], used = _sort_round(data[depth:], begin, rest, classes, runs, narrow)
         positions[tied] = moves if whole else rows.take(moves)
         depth += used
         if left.max() <= depth:
@@ -137,60 +142,92 @@ def _common_prefix(column: Column) -> int:
     return len(os.path.commonprefix([extremes["min"].as_py(), extremes["max"].as_py()]))
 
 
+def _few_tie_when_narrow(data: Numbers, starts: Numbers, lengths: Numbers) -> bool:
+    """Whether a round of the quicker radix sort would leave few rows for another."""
+    if len(starts) < 2 * _ROWS_IN_CACHE:
+        return False
+    # So many rows hold 8 pairs that tie, for each row that the average row ties with.
+    draws = np.arange(4 * math.isqrt(len(starts)), dtype=np.uint64)
+    sample = np.unique(mix(mix(draws, 0), 0) % len(starts)).view(np.intp)
+    moves, fresh, used = _sort_round(data, starts[sample], lengths[sample], None, None, True)
+    return np.count_nonzero(lengths[sample][moves][~fresh] > used) <= 1
+
+
 def _sort_round(
-    data: Numbers, starts: Numbers, lengths: Numbers, classes: Numbers | None, runs: int | None
+    data: Numbers,
+    starts: Numbers,
+    lengths: Numbers,
+    classes: Numbers | None,
+    runs: int | None,
+    narrow: bool,
 ) -> tuple[Numbers, Numbers, int]:
     """Sort by class and the next bytes. Returns the moves, new class starts and bytes used."""
     count = len(starts)
-    row_bits = (count - 1).bit_length()
     code = np.zeros(count, np.uint64) if classes is None else classes
-    room = 64 - row_bits - int(code[-1]).bit_length()
+    room = _RADIX_BITS if narrow else 64 - (count - 1).bit_length() - int(code[-1]).bit_length()
     shortest, longest = int(lengths.min()), int(lengths.max())
-    used, room = _pack_bytes(code, room, data, starts, lengths, (shortest, longest))
+    step = int(starts[1] - starts[0])
+    evenly_spaced = shortest == longest and step > 0 and (np.diff(starts) == step).all()
+    places = range(int(starts[0]), int(starts[-1]) + 1, step) if evenly_spaced else starts
+    used = _pack_bytes(code, room, data, places, lengths, (shortest, longest))
 
     # A value that ends here sorts before those that it is a prefix of.
     low, high = min(shortest, used + 1), min(longest, used + 1)
-    code <<= (high - low).bit_length()
-    room -= (high - low).bit_length()
     if high > low:
+        code <<= (high - low).bit_length()
         code |= (np.minimum(lengths, high) - low).astype(np.uint64)
 
-    if room >= 32:
-        code = code.astype(np.uint32)
-    code <<= row_bits
-    code |= np.arange(count, dtype=code.dtype)
-    # Timsort merges a few sorted runs faster than the SIMD sort starts over.
-    merging = runs is not None and runs <= _MERGEABLE_RUNS and code.itemsize == 8
-    code.sort(kind="stable" if merging else "quicksort")
-    moves = (code & ((1 << row_bits) - 1)).astype(np.intp)
-    code >>= row_bits
+    moves, ordered = _sort_integers(code, runs)
     fresh = np.ones(count, bool)
-    np.not_equal(code[1:], code[:-1], out=fresh[1:])
+    np.not_equal(ordered[1:], ordered[:-1], out=fresh[1:])
     return moves, fresh, used
+
+
+def _sort_integers(code: Numbers, runs: int | None) -> tuple[Numbers, Numbers]:
+    """The moves that sort integers stably, and integers that are equal where the sorted ones are.
+
+    `code` leaves room for a row number, and is used up.
+    """
+    code -= code.min()
+    bits, row_bits = int(code.max()).bit_length(), (len(code) - 1).bit_length()
+    if bits <= _RADIX_BITS:
+        # Numpy's stable sort of 16 bits is a radix sort, and two are twice as fast as one of 64.
+        narrow = code.astype(np.uint32)
+        moves = narrow.astype(np.uint16).argsort(kind="stable")
+        if bits > 16:
+            upper = (narrow >> 16).astype(np.uint8 if bits <= 24 else np.uint16)
+            moves = moves.take(upper.take(moves).argsort(kind="stable"))
+        return moves, narrow.take(moves)
+    code <<= row_bits
+    code |= np.arange(len(code), dtype=np.uint64)
+    # Timsort merges a few sorted runs faster than the SIMD sort starts over.
+    code.sort(kind="stable" if runs is not None and runs <= _MERGEABLE_RUNS else "quicksort")
+    moves = (code & ((1 << row_bits) - 1)).view(np.intp)
+    code >>= row_bits
+    return moves, code
 
 
 def _pack_bytes(
     code: Numbers,
     room: int,
     data: Numbers,
-    starts: Numbers,
+    starts: Numbers | range,
     lengths: Numbers,
     extremes: tuple[int, int],
-) -> tuple[int, int]:
-    """Shift the varying bits of leading bytes into `code`. Returns bytes used and bits left."""
+) -> int:
+    """Shift the varying bits of leading bytes into `code`. Returns how many bytes that used."""
     shortest, longest = extremes
     used, limit = 0, min(longest, _BYTES_PER_ROUND)
     while used < limit:
-        words, varying = _next_words(
-            data[used:], starts, lengths - used if shortest < used + 8 else None
-        )
+        ragged = shortest < min(used + 8, longest)
+        words, varying = _next_words(data[used:], starts, lengths - used if ragged else None)
         fields: list[list[int]] = []  # Each is the lowest bit and the width of a span of bits.
         for shift in range(56, -8, -8):
             byte = (varying >> shift) & 0xFF
             lowest = max((byte & -byte).bit_length() - 1, 0)
             width = byte.bit_length() - lowest
-            length_bits = max(min(longest, used + 2) - shortest, 0).bit_length()
-            if used == limit or width + length_bits > room:
+            needed = width + max(min(longest, used + 2) - shortest, 0).bit_length()
+            if used == limit or needed > room:
                 limit = used
                 break
             used, room = used + 1, room - width
@@ -199,7 +236,9 @@ def _pack_bytes(
             elif width:
                 fields.append([shift + lowest, width])
         _append_fields(code, words, fields)
-    return used, room
+        if room < 4:  # The next word is unlikely to be worth loading.
+            break
+    return used
 
 
 def _append_fields(code: Numbers, words: Numbers, fields: list[list[int]]) -> None:
@@ -216,10 +255,12 @@ def _append_fields(code: Numbers, words: Numbers, fields: list[list[int]]) -> No
             target |= field
 
 
-def _next_words(data: Numbers, starts: Numbers, lengths: Numbers | None) -> tuple[Numbers, int]:
-    """Each row's word, and the bits that differ between rows. `lengths` is None if none ends here.
+def _next_words(
+    data: Numbers, starts: Numbers | range, lengths: Numbers | None
+) -> tuple[Numbers, int]:
+    """Each row's word, and the bits that differ between rows.
 
-    Padding after a value's end does not count as differing.
+    `lengths` is given if some values end here before others. Their padding does not count.
     """
     words, in_any, in_all = np.empty(len(starts), np.uint64), 0, -1
     for start in range(0, len(starts), _ROWS_IN_CACHE):

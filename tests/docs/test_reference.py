@@ -87,7 +87,8 @@ def test_every_command_is_listed():
 
 def test_every_public_name_is_in_the_manual():
     names = {*spillmr.__all__, *vars(spillmr.Job)}
-    for kind in (spillmr.Input, spillmr.GroupBatch, TaskContext):
+    names |= {*vars(spillmr.GroupBatch), *spillmr.GroupBatch.__annotations__}
+    for kind in (spillmr.Input, TaskContext):
         names |= {field.name for field in dataclasses.fields(kind)}
     documented = set().union(*(names_in_code(read(page)) for page in PAGES))
     assert {name for name in names if not name.startswith("_")} - documented == set()
