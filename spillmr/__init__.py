@@ -59,16 +59,14 @@ __all__ = [
     "run",
 ]
 
-# Cheapest first: `import spillmr` and `spillmr --help` must not pay for numpy and pyarrow.
-_HOMES = (
-    "errors",
-    "aggregates",
-    "job",
-    "policies",
-    "results.result",
-    "api.run",
-    "engine.groups",
-)
+# Imported when asked for: `import spillmr` and `spillmr --help` must start fast.
+_HOMES = {
+    "run": ["api.run"],
+    "Result": ["results.result"],
+    "open_result": ["results.result"],
+    "GroupBatch": ["engine.groups"],
+}
+_LIGHT_HOMES = ["errors", "aggregates", "job", "policies"]
 
 if not TYPE_CHECKING:
 
@@ -76,7 +74,7 @@ if not TYPE_CHECKING:
         if name in ("builtins", "testing"):
             return importlib.import_module(f"spillmr.{name}")
         if name in __all__:
-            for home in _HOMES:
+            for home in _HOMES.get(name, _LIGHT_HOMES):
                 module = importlib.import_module(f"spillmr.{home}")
                 if hasattr(module, name):
                     globals()[name] = getattr(module, name)

@@ -1,6 +1,6 @@
 """Column names as people type them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from spillmr.errors import InputError, brief
 
@@ -30,3 +30,13 @@ def match_column(wanted: str, names: Sequence[str], where: str, hint: str = "") 
 def no_such_column(wanted: str, names: Sequence[str], where: str, hint: str = "") -> InputError:
     found = ", ".join(brief(name, 60) for name in names[:100])
     return InputError(f"{where} has no column {wanted!r}; its columns are: {found}{hint}")
+
+
+def distinct_names(names: Iterable[str], suffix: str) -> list[str]:
+    """The names, with `suffix` added to any that an earlier one has taken."""
+    chosen: list[str] = []
+    for name in names:
+        while name in chosen:
+            name += suffix
+        chosen.append(name)
+    return chosen

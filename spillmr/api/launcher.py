@@ -10,6 +10,7 @@ import pickle
 import re
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from spillmr import fs
@@ -24,23 +25,17 @@ from spillmr.job import Job, jobs_in
 _START = "import sys; sys.path[:] = sys.argv[4:]; from spillmr.api.launcher import serve; serve()"
 
 
-def launch(request: JobRequest, inputs: Any, options: Options, durable: bool) -> Any:
-    jobs = jobs_in(request.job) if isinstance(request.job, Job) else []
-    modules = shipping.modules_defining([*jobs, options.store, options.partitioner])
-    packed = shipping.pack((request, inputs, options, durable, sys.argv), modules)
-    inherited = [
-        int(match[1]) for _, path in inputs if (match := re.fullmatch(r"/dev/fd/(\d+)", path))
-    ]
+@contextlib.contextmanager
+def launcher(paths: list[str]) -> Iterator[Callable[[JobRequest, Any, Options, bool], Any]]:
+    """Start the process, and give a function that runs one job on these inputs in it."""
+    inherited = [int(match[1]) for path in paths if (match := re.fullmatch(r"/dev/fd/(\d+)", path))]
     (their_reading, writing), (reading, their_writing) = os.pipe(), os.pipe()
     theirs = their_reading, their_writing
-    with open(reading, "rb") as replies, open(writing, "wb", buffering=0):
-        try:
-            arguments = map(str, [*theirs, os.getpid(), *sys.path])
-            command = [sys.executable, "-c", _START, *arguments]
-            child = subprocess.Popen(command, pass_fds=[*theirs, *inherited])
-        finally:
-            os.close(their_reading)
-            os.close(their_writing)
+
+    def run(request: JobRequest, inputs: Any, options: Options, durable: bool) -> Any:
+        jobs = jobs_in(request.job) if isinstance(request.job, Job) else []
+        modules = shipping.modules_defining([*jobs, options.store, options.partitioner])
+        packed = shipping.pack((request, inputs, options, durable, sys.argv), modules)
         try:
             with contextlib.suppress(BrokenPipeError):
                 fs.write_all(writing, packed)
@@ -52,9 +47,23 @@ def launch(request: JobRequest, inputs: Any, options: Options, durable: bool) ->
             raise
         finally:
             child.wait()
-    if isinstance(reply, BaseException):
-        raise reply
-    return reply
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+    with open(reading, "rb") as replies, open(writing, "wb", buffering=0):
+        try:
+            arguments = map(str, [*theirs, os.getpid(), *sys.path])
+            command = [sys.executable, "-c", _START, *arguments]
+            child = subprocess.Popen(command, pass_fds=[*theirs, *inherited])
+        finally:
+            os.close(their_reading)
+            os.close(their_writing)
+        try:
+            yield run
+        finally:
+            child.kill()  # It is still there only if it never got a job.
+            child.wait()
 
 
 def serve() -> None:

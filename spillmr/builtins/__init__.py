@@ -1,4 +1,7 @@
-"""The built-in jobs. From Python: `spillmr.run(spillmr.builtins.WordCount(), "books/")`."""
+"""The built-in jobs. From Python: `spillmr.run(spillmr.builtins.WordCount(), "books/")`.
+
+A job's class imports numpy and pyarrow only once it runs, so the calling program need not.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -22,7 +25,7 @@ SUMMARIES = {
 
 
 def job_class(name: str) -> Any:
-    """A built-in's class, by its name on the command line. Imported late: it needs pyarrow."""
+    """A built-in's class, by its name on the command line."""
     (class_name,) = (each for each in __all__ if each.lower() == name)
     return getattr(importlib.import_module(f"{__name__}.{name}"), class_name)
 

@@ -29,15 +29,6 @@ def key_names(given: str | Iterable[str], option: str) -> list[str]:
     return names
 
 
-def distinct_names(names: Iterable[str], suffix: str) -> list[str]:
-    chosen: list[str] = []
-    for name in names:
-        while name in chosen:
-            name += suffix
-        chosen.append(name)
-    return chosen
-
-
 def as_text(column: Column) -> Column:
     """Each cell as a TSV result would spell it. Nulls stay null."""
     if column.type == pa.string():

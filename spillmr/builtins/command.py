@@ -6,6 +6,7 @@ import os
 import re
 import select
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -80,7 +81,8 @@ class Command:
             poller.register(pipe, event)
         unsent, held = memoryview(b""), bytearray()
         while draining or (not stdin.closed and child.poll() is None):
-            for pipe, _ in poller.poll(None if draining else 50):
+            events, before = poller.poll(None if draining else 50), len(held)
+            for pipe, _ in events:
                 if pipe != feed:
                     if not (data := os.read(pipe, MIB)):
                         poller.unregister(pipe)
@@ -94,6 +96,8 @@ class Command:
                 else:
                     poller.unregister(feed)
                     stdin.close()
+            if 0 < len(held) - before < 16 * KIB and len(events) == 1:
+                time.sleep(0.002)  # An unbuffered command would wake us for every line.
             if len(held) >= 512 * KIB and (end := held.rfind(b"\n") + 1):
                 yield bytes(held[:end])
                 del held[:end]

@@ -1,55 +1,11 @@
-"""The `join` built-in.
+"""The `join` built-in."""
 
-The right side is read first, and values keep their input order, so a key's right rows reach the
-reducer before its left rows: they are held, on disk if need be, while the left rows stream past.
-A row is a flag for its side and *slots*, which the two sides share where their types agree.
-"""
-
-from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-import numpy as np
-import pyarrow as pa
-
-from spillmr.builtins.cells import as_keys, as_text, distinct_names, key_names
-from spillmr.builtins.join_filter import KeyFilter, is_worth_filtering
-from spillmr.builtins.join_rows import Joiner
-from spillmr.codec import buffers
-from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.user_columns import engine_type
-from spillmr.engine.groups import GroupBatch
-from spillmr.engine.machine import usable_cores
 from spillmr.engine.options import Options
-from spillmr.errors import BadRecord, InputError, UsageError
-from spillmr.inputs.prologue import COLUMN_HINT
-from spillmr.inputs.reading import InputFile
-from spillmr.inputs.schema import JSON_SAMPLE_BYTES, columns_of
+from spillmr.errors import UsageError
 from spillmr.job import Input, Job
-from spillmr.names import find_column, match_column
-from spillmr.units import format_size
-
-
-class _Side(NamedTuple):
-    keys: list[str]
-    """The key columns, as its files spell them."""
-    others: dict[str, pa.DataType]
-
-    def keys_in(self, path: str, batch: pa.RecordBatch) -> Column | tuple[Column, ...]:
-        positions = [find_column(name, batch.schema.names, path) for name in self.keys]
-        return as_keys([_column_at(batch, position) for position in positions])
-
-    def others_in(self, path: str, batch: pa.RecordBatch) -> tuple[Column, ...]:
-        found = batch.schema.names
-        positions = [find_column(name, found, path) for name in (*self.keys, *self.others)]
-        for position, field in enumerate(found):
-            if position not in positions and batch.column(position).null_count < len(batch):
-                raise BadRecord(
-                    f"field {field!r} is not in the first {format_size(JSON_SAMPLE_BYTES)} of any "
-                    "file on its side, where join finds its columns; put a record that has it first"
-                )
-        columns = (_column_at(batch, position) for position in positions[len(self.keys) :])
-        return tuple(map(_as_type, columns, self.others.values()))
 
 
 class Join(Job):
@@ -67,103 +23,21 @@ class Join(Job):
     }
     partitioner = "range"
 
-    def prepare(self, files: list[InputFile], options: Options) -> None:
+    def prepare(self, files: list[Any], options: Options) -> None:
+        from spillmr.builtins.join_plan import JoinPlan
+
         if self.how.lower() not in ("inner", "left", "outer"):
             raise UsageError(f"--how is inner, left or outer, not {self.how!r}")
         if options.input_format in ("lines", "files") or options.reducers == 0 or not files:
             raise UsageError("join reads two tables, and needs at least one reducer")
-        files.sort(key=lambda file: file.reading.input_name == "left")
-        on = key_names(self.on, "--on")
-        by_side = {name: [f for f in files if f.reading.input_name == name] for name in self.inputs}
-        self._sides = {name: _side_of(own, on) for name, own in by_side.items()}
-        slots: dict[tuple[pa.DataType, int], int] = {}
-        self._slots: dict[str, list[int]] = {}
-        for name, side in self._sides.items():
-            used: Counter[pa.DataType] = Counter()
-            self._slots[name] = []
-            for kind in side.others.values():
-                used[kind] += 1
-                self._slots[name].append(slots.setdefault((kind, used[kind]), len(slots)))
-        self._slot_types = [kind for kind, _ in slots]
-        left, right = self._sides["left"], self._sides["right"]
-        self.columns = distinct_names([*left.keys, *left.others, *right.others], "_right")
-        # Kept map output must not depend on the other side's files.
-        unfiltered = options.keeps_work or options.sample
-        self._filters = {} if unfiltered else self._key_filters(by_side, options)
+        self._plan = JoinPlan(self.on, self.how.lower(), files, options)
+        self.columns = self._plan.columns
 
-    def _key_filters(
-        self, files: dict[str, list[InputFile]], options: Options
-    ) -> dict[str, KeyFilter]:
-        """For a large side whose unmatched rows are not wanted, the keys of the small one."""
-        droppable = {"inner": ("left", "right"), "left": ("right",), "outer": ()}[self.how.lower()]
-        filters = {}
-        for name in droppable:
-            other = "right" if name == "left" else "left"
-            if not is_worth_filtering(files[name], files[other], options.workers or usable_cores()):
-                continue
-            if made := KeyFilter.of(files[other], self._sides[other].keys_in):
-                filters[name] = made
-        return filters
+    def _map_left(self, path: str, batch: Any) -> Iterator[Any]:
+        yield self._plan.rows("left", path, batch)
 
-    def _map_left(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
-        yield self._rows("left", path, batch)
+    def _map_right(self, path: str, batch: Any) -> Iterator[Any]:
+        yield self._plan.rows("right", path, batch)
 
-    def _map_right(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
-        yield self._rows("right", path, batch)
-
-    def _rows(self, name: str, path: str, batch: pa.RecordBatch) -> tuple[Any, tuple[Column, ...]]:
-        side, count = self._sides[name], len(batch)
-        keys, cells = side.keys_in(path, batch), side.others_in(path, batch)
-        if name in self._filters and (rows := self._filters[name].survivors(keys)) is not None:
-            keys, cells, count = _take(keys, rows), _take(cells, rows), len(rows)
-        slots = [pa.nulls(count, kind) for kind in self._slot_types]
-        for slot, column in zip(self._slots[name], cells, strict=True):
-            slots[slot] = column
-        return keys, (pa.array(np.full(count, name == "left")), *slots)
-
-    def reduce_stream(self, batches: Iterator[GroupBatch]) -> Iterator[Any]:
-        joiner = Joiner(self.how.lower(), self._slots["left"], self._slots["right"], self.context)
-        return joiner.join(batches)
-
-
-def _column_at(batch: pa.RecordBatch, position: int | None) -> Column:
-    return pa.nulls(len(batch), pa.string()) if position is None else batch.column(position)
-
-
-def _as_type(column: Column, kind: pa.DataType) -> Column:
-    if kind == pa.string():
-        return as_text(column)
-    return column.cast(kind, safe=not pa.types.is_timestamp(kind))  # Nanoseconds are dropped.
-
-
-def _take(columns: Column | tuple[Column, ...], rows: Numbers) -> Any:
-    if isinstance(columns, tuple):
-        return tuple(buffers.take(column, rows) for column in columns)
-    return buffers.take(columns, rows)
-
-
-def _side_of(files: list[InputFile], on: list[str]) -> _Side:
-    """A side's columns. Each is text unless every file gives it the same type."""
-    schemas = [(file, columns) for file in files if (columns := columns_of(file))]
-    types: dict[str, pa.DataType] = {}
-    for file, columns in schemas:
-        known = list(types)
-        for name, stored in columns.items():
-            kind = None if stored in (pa.uint64(), pa.null()) else engine_type(stored)
-            at = None if name in types or not known else find_column(name, known, file.path)
-            name = name if at is None or known[at] in columns else known[at]
-            types[name] = (
-                kind if kind is not None and types.get(name, kind) == kind else pa.string()
-            )
-    if not schemas:
-        return _Side(on, {})
-    keys = [
-        list(types)[match_column(name, list(types), schemas[0][0].path, COLUMN_HINT)] for name in on
-    ]
-    for file, columns in schemas:
-        missing = [name for name in types if find_column(name, list(columns), file.path) is None]
-        if missing and (file.reading.format != "jsonl" or file.kind == "part"):
-            raise InputError(
-                f"{file.path} has no column {missing[0]!r}, though other files on its side do"
-            )
-    return _Side(keys, {name: kind for name, kind in types.items() if name not in keys})
+    def reduce_stream(self, batches: Iterator[Any]) -> Iterator[Any]:
+        return self._plan.joiner(self.context).join(batches)

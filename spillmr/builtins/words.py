@@ -98,9 +98,9 @@ class TokenCounter:
         self._long: list[Column] = []
         self._long_bytes = 0
 
-    def count(self, texts: Iterable[Numbers]) -> Iterator[tuple[Column, Column]]:
+    def count(self, texts: Iterable[Column]) -> Iterator[tuple[Column, Column]]:
         """Words and their counts. A word may come more than once."""
-        for text in texts:
+        for text in map(buffers.bytes_of, texts):
             for start, stop in _pieces(text):
                 self._add(text[start:stop])
                 if self._short.is_crowded():

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec.cells import is_container
 from spillmr.errors import DamagedError, JobError
+from spillmr.names import distinct_names
 from spillmr.results.table import Field, Side, Table, agreed_names
 
 
@@ -129,11 +130,7 @@ class Survey(msgspec.Struct):
             return Columns(list(given), key_width if width else 1, named=True)
         if not width:
             return Columns(["key", "value"], 1, named=False)
-        names: list[str] = []
-        for name in self.key.column_names("key") + self.value.column_names("value"):
-            while name in names:
-                name += "_"
-            names.append(name)
+        names = distinct_names(self.key.column_names("key") + self.value.column_names("value"), "_")
         return Columns(names, key_width, named=False)
 
 
