@@ -75,10 +75,8 @@ def typed_column(values: list[Any]) -> Column | None:
         return tuple_column(fields, len(values))
     if kind is dict and not nones:
         return _dict_column(values)
-    if kind is str and not nones:
-        return text_column(values)
-    if kind is int and not nones:
-        return _int_column(values)
+    if kind in (str, int) and not nones:
+        return _column_of_type(values, kind)
     if kind is datetime:
         present = list(filter(None, values))
         if any(map(_tzinfo, present)) or any(map(_fold, present)):
@@ -86,22 +84,44 @@ def typed_column(values: list[Any]) -> Column | None:
     return _scalar_column(values, kind) if kind in _ARROW_TYPES else None
 
 
+def column_of_type(values: list[Any], kind: type) -> Column:
+    """For values that are known to be exactly of one scalar type."""
+    column = _column_of_type(values, kind)
+    return pickled_column(values) if column is None else column
+
+
+def _column_of_type(values: list[Any], kind: type) -> Column | None:
+    if kind is not int:
+        return text_column(values) if kind is str else _scalar_column(values, kind)
+    try:
+        return pa.array(np.fromiter(values, np.int64, len(values)))
+    except OverflowError:
+        return None
+
+
+def are_field_names(names: Iterable[Any]) -> bool:
+    return all(type(name) is str and name.isprintable() for name in names)
+
+
 def _dict_column(values: list[dict[Any, Any]]) -> Column | None:
     names = list(values[0])
-    if not names or not all(type(name) is str and name.isprintable() for name in names):
+    if not names or not are_field_names(names):
         return None
     found = list(chain.from_iterable(values))
     if found != names * len(values) or list(map(type, found)).count(str) != len(found):
         return None
-    fields = [to_column(list(map(itemgetter(name), values))) for name in names]
-    return pa.FixedSizeListArray.from_arrays(tuple_column(fields, len(values), names), 1)
+    return dict_column([to_column(list(map(itemgetter(name), values))) for name in names], names)
+
+
+def dict_column(fields: Sequence[Column], names: Sequence[str]) -> Column:
+    return pa.FixedSizeListArray.from_arrays(tuple_column(fields, len(fields[0]), names), 1)
 
 
 def is_dicts(column: Column) -> bool:
     return pa.types.is_fixed_size_list(column.type)
 
 
-def make_dicts(names: Sequence[str], columns: Iterable[Column]) -> Iterator[dict[str, Any]]:
+def make_dicts(names: Sequence[str], columns: Iterable[Values]) -> Iterator[dict[str, Any]]:
     return map(_dict_maker(len(names))(*names), *map(to_python, columns))
 
 
@@ -134,19 +154,6 @@ def text_column(texts: list[Any]) -> Column:
     if len(ends) != len(texts):
         return _scalar_column(list(map(str.__str__, texts)), str)
     return buffers.drop_last_byte(buffers.ending_at(data, ends + 1)).view(pa.string())
-
-
-def _int_column(values: list[int]) -> Column | None:
-    try:
-        return pa.array(np.fromiter(values, np.int64, len(values)))
-    except OverflowError:
-        return None
-
-
-def int_column(values: list[int]) -> Values:
-    """For values that are known to be exactly `int`: a column, if they fit one."""
-    column = _int_column(values)
-    return values if column is None else column
 
 
 def constant_column(value: Any, size: int) -> Column:

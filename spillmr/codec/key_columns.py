@@ -1,5 +1,6 @@
 """`spillmr.codec.keys` for whole columns: the same bytes and hashes, vectorised."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from spillmr.codec.columns import (
 _NUMBER_RECORD = np.dtype([("tag", "u1"), ("bits", ">u8"), ("more", "u1")])
 _LONG_NUMBER_RECORD = np.dtype([*_NUMBER_RECORD.descr, ("distance", ">u2"), ("end", "u1")])
 _TIME_RECORD = np.dtype([("tag", "u1"), ("bits", ">u8")])
+_FEW_KEYS = 50
 _HASHED_AT_ONCE = 32_768
 """Few enough for the temporary arrays to stay in the cache."""
 
@@ -39,17 +41,35 @@ def encode_keys(given: Values) -> tuple[Column, Column | None]:
         except TypeError:
             column = typed_column(given)
             if column is None:
-                return _each(keys.encode_key, given), pickled_column(_plain_text(given))
+                return _encode_by_type(given), pickled_column(_plain_text(given))
             given = column
     if given.type == pa.string():
         encoded = given.view(pa.binary())
     elif given.type == pa.binary():
         encoded = buffers.prepend(keys.BYTES, given)
     elif given.type == PICKLED:
-        return _each(keys.encode_key, to_python(given)), given
+        return _encode_by_type(to_python(given)), given
     else:
         return encode_elements(given), None if _is_text_tuples(given) else given
     return (encoded.fill_null(keys.NONE), given) if given.null_count else (encoded, None)
+
+
+def _encode_by_type(given: list[Any]) -> Column:
+    """Keys that make no one column, though those of each type may."""
+    by_type: defaultdict[type, list[Any]] = defaultdict(list)
+    for key in given:
+        by_type[type(key)].append(key)
+    if not 1 < len(by_type) <= len(given) // _FEW_KEYS:
+        return _each(keys.encode_key, given)
+    columns = [
+        _each(keys.encode_key, some) if typed is None else encode_keys(typed)[0]
+        for some, typed in zip(by_type.values(), map(typed_column, by_type.values()), strict=True)
+    ]
+    numbers = {kind: number for number, kind in enumerate(by_type)}
+    of_key = np.fromiter(map(numbers.__getitem__, map(type, given)), np.uint16, len(given))
+    places = np.empty(len(given), np.intp)
+    places[of_key.argsort(kind="stable")] = np.arange(len(given))
+    return buffers.take(pa.concat_arrays(columns), places)
 
 
 def _is_text_tuples(column: Column) -> bool:

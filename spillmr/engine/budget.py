@@ -75,9 +75,9 @@ class Budget:
     def record(self) -> int:
         return min(self.share // _COPIES_OF_A_RECORD, LARGEST_RECORD)
 
-    def input_block(self, columnar: bool) -> int:
-        """Python records take many times the bytes that they were read from."""
-        return min(self.share // 64, 2 * MIB) if columnar else 128 * KIB
+    def input_block(self, columnar: bool, as_dicts: bool) -> int:
+        """Python records take many times the bytes that they were read from, and dicts the most."""
+        return min(self.share // 64, 2 * MIB) if columnar else (32 if as_dicts else 128) * KIB
 
     @property
     def python_batch(self) -> int:
@@ -91,7 +91,11 @@ class Budget:
     def table(self, expected_weight: int) -> int:
         """The map side's table. Small ones sort faster, but must not outnumber fan-in."""
         fan_in = clamp(self.share // (3 * MIB), 2, 128)
-        return clamp(expected_weight // fan_in, _CACHED_TABLE, min(self.share // 4, 256 * MIB))
+        return clamp(expected_weight // fan_in, _CACHED_TABLE, self.largest_table)
+
+    @property
+    def largest_table(self) -> int:
+        return min(self.share // 4, 256 * MIB)
 
     @property
     def run_block(self) -> int:

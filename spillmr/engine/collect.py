@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from spillmr.codec.columns import Values, constant_column, int_column
+from spillmr.codec.columns import Values
 from spillmr.codec.frozen import SMALL_IMMUTABLES, Pickled, dumps
 from spillmr.codec.user_columns import adopt
+from spillmr.engine.unrolled import Shape, Unrolled
 from spillmr.errors import JobError, brief
 from spillmr.results.writer import Pairs
 from spillmr.units import clamp
@@ -28,80 +29,68 @@ class Collector:
         self._quota = _FIRST_QUOTA
         self._keys: list[Any] = []
         self._values: list[Any] = []
+        self._unrolled: Unrolled | None = None
+        """Holds the pairs in place of the lists, while they all have the last batch's shape."""
         self._size = 0
-        self._only_ints = True
-        self._constant: int | None = None
-        """The value of every pair held, if they are not listed: counting yields only ones."""
         self._started = time.monotonic()
 
-    def drain(self, pairs: Iterator[Any]) -> Iterator[tuple[list[Any], Values]]:
-        """Yield each batch that fills up. What is left waits for more pairs, or for `rest`."""
+    def __len__(self) -> int:
+        return len(self._keys if self._unrolled is None else self._unrolled)
+
+    def drain(self, pairs: Iterator[Any]) -> Iterator[tuple[Any, Values]]:
+        """Yield each batch that fills up. What is left waits for more pairs, or for `rest`.
+
+        The keys are a list, except that a mapper's may be a column already.
+        """
         while True:
-            wanted = islice(pairs, self._quota - len(self._keys))
-            if self._constant is None:
+            wanted = islice(pairs, self._quota - len(self))
+            if self._unrolled is None:
                 self._fill(wanted)
             else:
-                self._fill_keys(wanted)
-            if len(self._keys) < self._quota and self._size <= self._limit:
+                self._size, misfit = self._unrolled.fill(wanted, self._size, self._limit)
+                if misfit:
+                    (self._keys, self._values), self._unrolled = self._unrolled.objects(), None
+                    self._fill(chain(misfit, wanted))
+            if len(self) < self._quota and self._size <= self._limit:
                 return
             yield self._take()
 
-    def rest(self) -> Iterator[tuple[list[Any], Values]]:
-        if self._keys:
+    def rest(self) -> Iterator[tuple[Any, Values]]:
+        if len(self):
             yield self._take()
 
-    def _take(self) -> tuple[list[Any], Values]:
-        keys, values = self._keys, self._values
+    def _take(self) -> tuple[Values, Values]:
+        step, batch = len(self) // 8 + 1, self._unrolled
+        lists = [self._keys, self._values] if batch is None else batch.key_lists + batch.value_lists
+        samples = [each[::step] for each in lists]
         # Batches are sized by their Python objects, which later passes want to find in the cache.
-        step = len(keys) // 8 + 1
-        sample = keys[::step]
-        held = sum(map(_rough_size, sample)) + sum(map(_rough_size, values[::step]))
-        fitting = self._limit * len(sample) // held
-        if (
-            self._only_ints
-            and values
-            and values[0] is values[-1]
-            and values.count(values[0]) == len(values)
-        ):
-            self._constant = values[0]
-        if self._constant is not None:
-            values = constant_column(self._constant, len(keys))
-        elif self._only_ints:
-            values = int_column(values)
+        fitting = self._limit * len(samples[0]) // sum(map(_rough_size, chain(*samples)))
         now = time.monotonic()
         # A slow job keeps small batches, because progress is reported between them.
         growth = 4 if now - self._started < _SLOW_SECONDS else 1
         self._quota = clamp(min(self._quota * growth, fitting), 1, self._most_pairs)
-        self._keys, self._values, self._size, self._only_ints, self._started = [], [], 0, True, now
-        return keys, values
+        taken = (self._keys, self._values) if batch is None else batch.columns()
+        self._unrolled = self._unrolled_like(*samples) if batch is None else batch.emptied()
+        self._keys, self._values, self._size, self._started = [], [], 0, now
+        return taken
 
-    def _fill_keys(self, pairs: Iterator[Any]) -> None:
-        keys, constant = self._keys, self._constant
-        for pair in pairs:
-            try:
-                key, value = pair
-            except (TypeError, ValueError):
-                raise self._not_a_pair(pair) from None
-            if value is not constant:
-                self._values, self._constant = [constant] * len(keys), None
-                return self._fill(chain([pair], pairs))
-            keys.append(key)
-        return None
+    def _unrolled_like(self, keys: list[Any], values: list[Any]) -> Unrolled | None:
+        key, value = Shape.of_all(keys), Shape.of_all(values)
+        if value.kind is int and all(each is values[0] for each in values):
+            value = Shape(int, constant=values[0])  # Counting yields only ones.
+        # Only a mapper's keys are all made a column: see `_ExpectedKeys` for a reducer's.
+        key = key if key.kind is tuple and self._name == "mapper" else Shape()
+        return None if value.kind is object else Unrolled(key, value)
 
     def _fill(self, pairs: Iterator[Any]) -> None:
         keys, values, size, limit = self._keys, self._values, self._size, self._limit
-        small, kind_of, integer = SMALL_IMMUTABLES, type, int
-        only_ints = self._only_ints
+        small, kind_of = SMALL_IMMUTABLES, type
         for pair in pairs:
             try:
                 key, value = pair
             except (TypeError, ValueError):
                 raise self._not_a_pair(pair) from None
             keys.append(key)
-            if kind_of(value) is integer:
-                values.append(value)
-                continue
-            only_ints = False
             kind = kind_of(value)
             if kind is str:
                 if kind_of(pair) is not tuple and kind_of(pair) is not list:
@@ -126,7 +115,7 @@ class Collector:
             values.append(value)
             if size > limit:
                 break
-        self._size, self._only_ints = size, only_ints
+        self._size = size
 
     def _not_a_pair(self, found: Any) -> JobError:
         return JobError(f"the {self._name} must yield (key, value) pairs, not {brief(found)}")

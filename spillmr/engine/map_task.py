@@ -1,6 +1,5 @@
 """A map task: read splits, call the job's mapper, and spill what it yields."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, repeat
@@ -77,7 +76,7 @@ class _MapTask:
         self._fold = map_side_fold(work.job) if work.combine else None
         combining = combining_of(work.job, budget.python_batch) if work.combine else Combining()
         layout = work.partitioning.layout
-        sizes = TableSizes(work.table, budget.table(sys.maxsize), budget.hash_window)
+        sizes = TableSizes(work.table, budget.largest_table, budget.hash_window)
         self._spiller = Spiller(work.storage, layout, combining, sizes)
         self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS)
         self._done = self._done_before = 0.0
@@ -89,7 +88,7 @@ class _MapTask:
         else:
             for reading, splits in groupby(self._task.input, lambda split: split.file.reading):
                 mapper, done = mapper_of(self._job, reading.input_name), self._done
-                batches = read_batches(splits, self._wanted(mapper))
+                batches = read_batches(splits, self._wanted(mapper, reading))
                 sized = ((batch, done + read / max(self._task.size, 1)) for batch, read in batches)
                 before = self._report.keys
                 self._map(mapper, sized, reading.share_batches)
@@ -100,10 +99,10 @@ class _MapTask:
         report.rows_out = sum(spill.rows for spill in report.spills)
         self._check_spills()
 
-    def _wanted(self, mapper: Mapper) -> Wanted:
+    def _wanted(self, mapper: Mapper, reading: Reading) -> Wanted:
         columnar, budget = mapper.columnar, self._work.budget
-        block = 4 * KIB if self._work.sampling else budget.input_block(columnar)
-        limits = Limits(block, budget.record)
+        block = budget.input_block(columnar, as_dicts=reading.format == "jsonl")
+        limits = Limits(4 * KIB if self._work.sampling else block, budget.record)
         return Wanted(columnar, limits, self._reject, self._report.fields_seen)
 
     def _step_batches(self, output: StepOutput, mapper: Mapper) -> Iterator[tuple[Batch, float]]:

@@ -6,9 +6,11 @@ from itertools import chain, repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from spillmr.codec.buffers import Column
+from spillmr.codec.delimited import NEWLINE
 from spillmr.inputs.batch import (
     Batch,
     Wanted,
@@ -17,6 +19,7 @@ from spillmr.inputs.batch import (
     text_column,
     typed_scalars,
 )
+from spillmr.inputs.line_records import terminated, with_plain_endings
 from spillmr.inputs.places import Place
 from spillmr.inputs.splits import Text
 from spillmr.names import fold_name, match_column
@@ -34,18 +37,18 @@ class _Numeral(float):
 
 
 _DECODERS = {
-    False: msgspec.json.Decoder(dict).decode,
-    True: msgspec.json.Decoder(dict, float_hook=_Numeral).decode,
+    False: msgspec.json.Decoder(dict),
+    True: msgspec.json.Decoder(dict, float_hook=_Numeral),
 }
 
 
 def json_batch(text: Text, wanted: Wanted) -> Batch:
     file = text.first.file
     reading = file.reading
-    lines = text.data.splitlines(keepends=reading.keep_record)
-    try:
-        records, place = list(map(_DECODERS[reading.as_text], lines)), text.place_of_line
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    records, place = _decode_all(text.data, _DECODERS[reading.as_text]), text.place_of_line
+    if records is None or reading.keep_record:
+        lines = text.data.splitlines(keepends=reading.keep_record)
+    if records is None:
         numbered = dict(_one_by_one(lines, text, wanted))
         records, numbers = list(numbered.values()), list(numbered)
         lines = [lines[number] for number in numbers]
@@ -74,6 +77,21 @@ def json_batch(text: Text, wanted: Wanted) -> Batch:
     return Batch(file.path, len(records), record_batch(columns, names, len(records)), place)
 
 
+def _decode_all(data: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any] | None:
+    """An object for each line, or None if some line holds anything else."""
+    data = terminated(with_plain_endings(data))
+    raw = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(raw == NEWLINE)
+    try:
+        # `decode_lines` would let an object span lines, which it cannot between these braces.
+        if (raw.take(ends - 1) != ord("}")).any() or (raw.take(ends[:-1] + 1) != ord("{")).any():
+            return list(map(decoder.decode, data.splitlines()))
+        records = decoder.decode_lines(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return records if len(records) == len(ends) else None
+
+
 def field_names(records: Iterable[dict[str, Any]]) -> list[str]:
     return list(dict.fromkeys(chain.from_iterable(records)))
 
@@ -98,7 +116,7 @@ def _as_text(values: list[Any]) -> Column:
 
 
 def _one_by_one(lines: list[bytes], text: Text, wanted: Wanted) -> Iterable[tuple[int, Any]]:
-    decode = _DECODERS[text.first.file.reading.as_text]
+    decode = _DECODERS[text.first.file.reading.as_text].decode
     for number, line in enumerate(lines):
         if not line.strip():
             continue

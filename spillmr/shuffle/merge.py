@@ -85,7 +85,8 @@ class _Cursor:
 
     def every(self, step: int) -> list[Position]:
         """The positions of every `step`-th loaded row."""
-        positions, skipped = [], step
+        positions: list[Position] = []
+        skipped = step
         for block in self._loaded:
             rows = range(block.start + skipped, block.stop, step)
             positions += map(block.position, rows)

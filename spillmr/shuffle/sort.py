@@ -150,7 +150,7 @@ def _few_tie_when_narrow(data: Numbers, starts: Numbers, lengths: Numbers) -> bo
     draws = np.arange(4 * math.isqrt(len(starts)), dtype=np.uint64)
     sample = np.unique(mix(mix(draws, 0), 0) % len(starts)).view(np.intp)
     moves, fresh, used = _sort_round(data, starts[sample], lengths[sample], None, None, True)
-    return np.count_nonzero(lengths[sample][moves][~fresh] > used) <= 1
+    return int(np.count_nonzero(lengths[sample][moves][~fresh] > used)) <= 1
 
 
 def _sort_round(
