@@ -7,6 +7,7 @@ target.
 """
 
 import argparse
+import compileall
 import json
 import re
 import sys
@@ -18,10 +19,12 @@ from pathlib import Path
 
 from benchmark import chart, report
 from benchmark.data import GB, KB, MB
-from benchmark.harness import Bench, Row, Verdict, Workload, log
+from benchmark.harness import INTERFACES, Bench, Row, Verdict, Workload, log
 from benchmark.measure import RunError
 from benchmark.peers import roster
 from benchmark.suites import cron, headline, inspection, memory, scaling, shapes
+
+import spillmr
 
 SUITES = {
     "headline": headline.WORKLOADS,
@@ -47,6 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--repeat", type=int, default=3, metavar="N", help="runs of each program (3)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply input sizes (1)")
     add("--size", type=size, default="10M", help="input of the shapes suite: 1K, 1G... (10M)")
+    add("--interface", choices=INTERFACES, help="run the shapes through this one only (both)")
     add("--peers", default=",".join(roster.TITLES), metavar="A,B", help="(%(default)s)")
     add("--json", type=Path, metavar="FILE", help="also write every figure here")
     add("--chart", type=Path, metavar="FILE", help="draw the headline results: .svg or .png")
@@ -95,12 +99,16 @@ def main() -> int:
             print(suite, *(f"  {w.name:24}{w.about}" for w in workloads), sep="\n")
         return 0
 
+    # As pip does on installing. A checkout might be compiled again in every run.
+    compileall.compile_dir(Path(spillmr.__file__).parent, quiet=1)
     data = arguments.data.resolve()
     data.mkdir(parents=True, exist_ok=True)
     peers = frozenset(filter(roster.version, arguments.peers))
     findings: dict[str, list[Row]] = {}
     with tempfile.TemporaryDirectory(prefix="work-", dir=data) as work:
-        bench = Bench(data, Path(work), arguments.repeat, arguments.scale, arguments.size, peers)
+        sizes = arguments.repeat, arguments.scale, arguments.size
+        interfaces = (arguments.interface,) if arguments.interface else INTERFACES
+        bench = Bench(data, Path(work), *sizes, peers, interfaces)
         setting = report.setting(bench)
         print(report.preamble(setting), flush=True)
         for suite, workloads in select(arguments.names).items():

@@ -29,27 +29,22 @@ class Aggregate:
     of: Selector = None
 
 
-@dataclass(frozen=True)
 class Sum(Aggregate):
     """The sum, exact for ints and Decimals. None is skipped."""
 
 
-@dataclass(frozen=True)
 class Count(Aggregate):
     """The number of values."""
 
 
-@dataclass(frozen=True)
 class Mean(Aggregate):
     """The arithmetic mean. None is skipped."""
 
 
-@dataclass(frozen=True)
 class First(Aggregate):
     """The first value in input order."""
 
 
-@dataclass(frozen=True)
 class Last(Aggregate):
     """The last value in input order."""
 

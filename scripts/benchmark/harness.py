@@ -14,6 +14,7 @@ from benchmark.measure import Command, output_of, shell
 
 MIB = 2**20
 MEMORY_MIB = 512
+INTERFACES = ("cli", "python")
 PACKAGE = Path(__file__).resolve().parent
 
 
@@ -47,6 +48,7 @@ class Bench:
     scale: float
     size: int
     peers: frozenset[str]
+    interfaces: tuple[str, ...] = INTERFACES
 
     def scaled(self, size: float) -> int:
         return max(round(size * self.scale), 1)

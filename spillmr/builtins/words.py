@@ -18,12 +18,11 @@ from spillmr.codec.columns import cut_by_size
 from spillmr.codec.delimited import NEWLINE
 from spillmr.codec.key_columns import first_bytes
 from spillmr.shuffle.grouping import MULTIPLIERS, group_by_hash
-from spillmr.units import KIB, clamp
+from spillmr.units import KIB
 
 _APOSTROPHE = ord("'")
-_NOT_SHORT = 1
-"""No token packs to this."""
-_CACHED_BITS = 15
+_SLOT_BITS = 15
+_CLAIMING_PIECES = 12
 _PIECE_BYTES = 256 * KIB
 _UNKNOWN, _OTHER, _JOINS, _LETTER = range(4)
 
@@ -37,55 +36,56 @@ def _runs(inside: Numbers) -> tuple[Numbers, Numbers]:
     return edges[0::2], edges[1::2]
 
 
-def _empty_slots(size: int) -> Numbers:
-    slots = np.zeros((size, 2), np.uint64)
-    slots[0, 0] = _NOT_SHORT  # Counts that are not wanted go here.
-    return slots
+def _packed(padded: Numbers, ends: Numbers, lengths: Numbers) -> Numbers:
+    """Each token as a little-endian integer, or 0 if it is too long. 8 bytes precede the text."""
+    ending_at = np.ndarray((len(padded) - 7,), "<u8", padded, strides=(1,))
+    return ending_at[ends] >> (64 - 8 * lengths).view(np.uint64)  # Numpy shifts by 64 or more to 0.
+
+
+def _counted(tokens: Numbers) -> tuple[Numbers, Numbers]:
+    """The distinct tokens, in order, and how often each comes. Sorts `tokens`."""
+    tokens.sort()
+    starts = np.flatnonzero(np.append(True, tokens[1:] != tokens[:-1]))
+    return tokens.take(starts), np.diff(starts, append=len(tokens))
 
 
 class _ShortTokens:
-    """Counts of tokens that fit an integer, in a hash table that numpy probes a batch at a time.
+    """Counts of tokens that fit an integer.
 
-    Slots hold a token and its count side by side; token 0 marks a free slot.
+    Common ones have a slot in a table that fits the cache, kept by whichever claims it first.
+    A larger table would miss the cache for the rest, so they are listed, and counted by sorting.
     """
 
-    def __init__(self, memory: int) -> None:
-        self._most_bits = clamp((memory // 16).bit_length() - 1, 4, 20)
-        self._slots = _empty_slots(1 << min(self._most_bits, _CACHED_BITS))
-        self.left_over: list[Numbers] = []
-        """Tokens that found no slot, each counting once."""
+    def __init__(self) -> None:
+        self._owners = np.zeros(1 << _SLOT_BITS, np.uint64)
+        self._counts = np.zeros(len(self._owners) + 1, np.int64)  # The last is for all the rest.
+        self._rest: list[Numbers] = []
+        self.listed = 0
 
     def add(self, tokens: Numbers) -> None:
-        flat, bits = self._slots.ravel(), len(self._slots).bit_length() - 1
-        # The first probe stays among a few slots that fit the cache. Common words find them first.
-        for multiplier, used in zip(
-            MULTIPLIERS, (min(bits, _CACHED_BITS), bits, bits), strict=True
-        ):
-            hashes = tokens * np.uint64(multiplier)
-            hashes >>= 64 - used
-            at = hashes.view(np.intp)
-            at += at
-            others = np.flatnonzero(flat.take(at) != tokens)
-            tokens, theirs = tokens.take(others), at.take(others)
-            if len(free := np.flatnonzero(flat.take(theirs) == 0)):
-                flat[theirs[free]] = tokens[free]
-                lost = flat.take(theirs) != tokens
-                tokens, others = tokens[lost], others[lost]
-            at[others] = 0
-            np.add.at(flat[1:], at, np.uint64(1))
-        self.left_over.append(tokens)
-
-    def is_crowded(self) -> bool:
-        return sum(map(len, self.left_over)) > len(self._slots) // 4
+        hashes = tokens * np.uint64(MULTIPLIERS[0])
+        hashes >>= 64 - _SLOT_BITS
+        slots = hashes.view(np.intp)
+        others = np.flatnonzero(self._owners.take(slots) != tokens)
+        rest, theirs = tokens.take(others), slots.take(others)
+        slots[others] = len(self._owners)
+        np.add.at(self._counts, slots, 1)
+        if len(self._rest) < _CLAIMING_PIECES:
+            free = (self._owners.take(theirs) == 0) & (theirs != 0)  # Slot 0 is token 0's.
+            self._owners[theirs[free]] = rest[free]
+        self._rest.append(rest)
+        self.listed += len(rest)
 
     def take_counts(self) -> tuple[Numbers, Numbers]:
-        """Empties the table, and makes it as large as it may be if it was crowded."""
-        used = self._slots[self._slots[:, 0] != 0]
-        tokens = np.concatenate([used[:, 0], *self.left_over])
-        counts = np.ones(len(tokens), np.int64)
-        counts[: len(used)] = used[:, 1]
-        size = 1 << self._most_bits if self.is_crowded() else len(self._slots)
-        self._slots, self.left_over = _empty_slots(size), []
+        """Big-endian tokens and their counts. One may come twice."""
+        used = np.flatnonzero(self._counts[1:-1]) + 1
+        tokens, counts = self._owners.take(used).byteswap(), self._counts.take(used)
+        self._counts[:] = 0
+        if self.listed:
+            rest = np.concatenate(self._rest)
+            self._rest, self.listed = [], 0
+            more, times = _counted(rest.byteswap(inplace=True))
+            tokens, counts = np.append(tokens, more), np.append(counts, times)
         return tokens, counts
 
 
@@ -94,7 +94,7 @@ class TokenCounter:
 
     def __init__(self, keep_case: bool, memory: int) -> None:
         self._keep_case, self._memory = keep_case, memory
-        self._short = _ShortTokens(memory)
+        self._short = _ShortTokens()
         self._long: list[Column] = []
         self._long_bytes = 0
 
@@ -103,7 +103,7 @@ class TokenCounter:
         for text in map(buffers.bytes_of, texts):
             for start, stop in _pieces(text):
                 self._add(text[start:stop])
-                if self._short.is_crowded():
+                if 16 * self._short.listed > self._memory:
                     yield from self._short_words()
             if self._long_bytes > self._memory:
                 yield from self._long_words()
@@ -111,26 +111,25 @@ class TokenCounter:
         yield from self._long_words()
 
     def _add(self, text: Numbers) -> None:
-        folded = text | 0x20
-        inside = (folded - ord("a") < 26) | (text == _APOSTROPHE)
+        padded = np.empty(8 + len(text), np.uint8)
+        data = np.bitwise_or(text, 0x20, out=padded[8:])
+        inside = (data - ord("a") < 26) | (text == _APOSTROPHE)
         if text.max() >= 0x80:
             beyond_ascii = text >= 0x80
             inside |= beyond_ascii
-            folded = text | ((~beyond_ascii).view(np.uint8) << 5)
-        data = text if self._keep_case else folded
+            np.bitwise_or(text, (~beyond_ascii).view(np.uint8) << 5, out=data)
+        if self._keep_case:
+            data[:] = text
         starts, ends = _runs(inside)
         lengths = ends - starts
+        self._short.add(_packed(padded, ends, lengths))
         long = np.flatnonzero(lengths > 8)
-        words = buffers.load_words(data, starts, lengths)
-        words[long] = _NOT_SHORT  # Quicker than leaving them out.
-        self._short.add(words)
         self._long.append(buffers.spans(data, starts[long], ends[long]))
         self._long_bytes += len(buffers.bytes_of(self._long[-1])) + 64 * len(long)
 
     def _short_words(self) -> Iterator[tuple[Column, Column]]:
         packed, counts = self._short.take_counts()
-        real = packed != _NOT_SHORT
-        return self._words(_unpack(packed[real]), counts[real])
+        return self._words(_unpack(packed), counts)
 
     def _long_words(self) -> Iterator[tuple[Column, Column]]:
         tokens = pa.concat_arrays([pa.array([], pa.binary()), *self._long])

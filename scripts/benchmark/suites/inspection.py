@@ -17,7 +17,9 @@ def result(bench: Bench, rows: int) -> Path:
     path = bench.work / f"result-{rows}"
     if not path.exists():
         source = bench.input(Dataset("totals", bench.scaled(rows)))
-        measure(spillmr_run("aggregate", source, "--by", "name", "--sum", "amount", output=path))
+        # Parts by hash have to be merged. Those by range would only be copied.
+        options = "--by", "name", "--sum", "amount", "--partitioner", "hash"
+        measure(spillmr_run("aggregate", source, *options, output=path))
     return path
 
 

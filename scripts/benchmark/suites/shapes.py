@@ -88,7 +88,7 @@ class Family:
             dataset = shape.dataset(bench.size)
             size = bench.input(replace(dataset, packing="plain", files=1)).stat().st_size
             source = bench.input(dataset)
-            entrants = [shape.entrant(source), shape.entrant(source, from_python=True)]
+            entrants = [shape.entrant(source, from_python=i == "python") for i in bench.interfaces]
             race(bench, entrants)
             if not easy:
                 easy, easy_bytes = entrants, size
@@ -135,12 +135,12 @@ def packed(easy: Shape) -> list[Shape]:
     ]
 
 
-def texts(easy: Shape) -> list[Shape]:
+def texts(easy: Shape, **one_line_options: Any) -> list[Shape]:
     kinds = ("russian", "chinese", "accented", "long-words")
     return [
         easy,
         *(replace(easy, name=kind, kind=kind) for kind in kinds),
-        replace(easy, name="one line", packing="one-line"),
+        replace(easy, name="one line", packing="one-line", options=one_line_options),
     ]
 
 
@@ -169,7 +169,8 @@ FAMILIES = [
         [SORT, *(Shape(kind, "sort", kind) for kind in KEY_KINDS)],
     ),
     Family("wordcount-text", "wordcount, by kind of text", texts(WORDCOUNT)),
-    Family("python-text", "a Python word count, by kind of text", texts(WORDS)),
+    # A mapper is given its whole line, and this one makes a list of all the words in it.
+    Family("python-text", "a Python word count, by kind of text", texts(WORDS, memory="4G")),
     Family("wordcount-inputs", "wordcount, by packing", packed(WORDCOUNT)),
     Family("python-inputs", "a Python word count, by packing", packed(WORDS)),
     Family(
