@@ -2,7 +2,7 @@ import pytest
 
 from spillmr.engine.budget import Budget
 from spillmr.results import writer
-from spillmr.shuffle import sort
+from spillmr.shuffle import merge, sort
 
 
 @pytest.fixture(autouse=True)
@@ -33,3 +33,5 @@ def tiny_buffers(monkeypatch):
     monkeypatch.setattr(Budget, "fan_in", lambda self, block_weights: 3)
     monkeypatch.setattr(writer, "BLOCK_BYTES", 200)
     monkeypatch.setattr(sort, "FEW_ROWS", 4)
+    monkeypatch.setattr(merge, "_SMALLEST_BATCH", 800)
+    monkeypatch.setattr(merge, "_WORTH_A_VISIT", 100)

@@ -92,6 +92,11 @@ def spans(data: Any, starts: Numbers, ends: Numbers) -> Column:
         return pa.array([], pa.binary())
     edges = np.empty(2 * len(starts), np.int32)
     edges[0::2], edges[1::2] = starts, ends
+    return between(data, edges)
+
+
+def between(data: Any, edges: Numbers) -> Column:
+    """`spans`, given a start, its end, the next start and so on."""
     # Viewed so, the spans alternate with the gaps between them.
     every_other = np.arange(0, len(edges), 2, dtype=np.int32)
     return pc.take(binary_from(data, edges), every_other, boundscheck=False)

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.frozen import Pickled, dumps, thaw
+from spillmr.codec.frozen import pickles_of, thaw
 from spillmr.errors import JobError
 
 Values: TypeAlias = Column | list[Any]
@@ -164,7 +164,7 @@ def constant_column(value: Any, size: int) -> Column:
 
 
 def pickled_column(values: list[Any]) -> Column:
-    return pa.array([v if type(v) is Pickled else dumps(v) for v in values], PICKLED)
+    return pa.array(pickles_of(values), PICKLED)
 
 
 def tuple_column(fields: Sequence[Column], size: int, names: Sequence[str] = ()) -> Column:

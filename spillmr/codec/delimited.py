@@ -11,6 +11,8 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 
 NEWLINE = ord("\n")
+_RARE_DELIMITER = b"\x1f"
+_ONE_OFF_THE_END = np.array([0, 1], np.int32).view(np.int64)
 
 
 def count_byte(data: bytes | Numbers, byte: int) -> int:
@@ -26,10 +28,9 @@ def split_lines(data: bytes) -> Column:
 
 def join_lines(cells: list[Column], delimiter: bytes) -> Column:
     """A line for each row of the cells, which hold no null."""
-    if len(cells) > 1:
-        # Arrow's CSV writer is twice as fast as its join, but refuses a cell that CSV would quote.
-        with contextlib.suppress(pa.ArrowInvalid):
-            return _written_as_csv(cells, delimiter)
+    # Arrow's CSV writer is twice as fast as its join, but refuses a cell that CSV would quote.
+    with contextlib.suppress(pa.ArrowInvalid):
+        return _written_as_csv(cells, delimiter if len(cells) > 1 else _RARE_DELIMITER)
     return buffers.append(buffers.join([*cells], delimiter), b"\n")
 
 
@@ -55,9 +56,9 @@ def _written_as_csv(cells: list[Column], delimiter: bytes) -> Column:
 class Grid:
     """The cells of lines that all have `width` of them."""
 
-    def __init__(self, data: bytes, ends: Numbers, width: int) -> None:
-        self._data, self._ends, self._width = data, ends, width
-        self.line_ends = ends[width - 1 :: width] + 1
+    def __init__(self, data: bytes, starts: Numbers, width: int) -> None:
+        self._data, self._starts, self._width = data, starts, width
+        self.line_ends = starts[width::width]
 
     @classmethod
     def of(cls, data: bytes, delimiter: int, width: int) -> "Grid | None":
@@ -69,7 +70,9 @@ class Grid:
         ends = np.flatnonzero(marks)
         if len(ends) != lines * width or (raw.take(ends[width - 1 :: width]) != NEWLINE).any():
             return None
-        return cls(data, ends.astype(np.int32), width)
+        starts = np.zeros(len(ends) + 1, np.int32)
+        np.add(ends, 1, out=starts[1:], casting="unsafe")
+        return cls(data, starts, width)
 
     def lines(self) -> Column:
         return buffers.ending_at(self._data, self.line_ends)
@@ -78,9 +81,7 @@ class Grid:
         return [self._column(position) for position in positions]
 
     def _column(self, position: int) -> Column:
-        ends = self._ends[position :: self._width]
-        if position:
-            starts = self._ends[position - 1 :: self._width] + 1
-        else:
-            starts = np.concatenate([np.zeros(1, np.int32), self.line_ends[:-1]])
-        return buffers.spans(self._data, starts, ends)
+        # A cell's start and the next one's, moved as one integer.
+        rows, step = len(self.line_ends), 4 * self._width
+        pairs: Numbers = np.ndarray((rows,), np.int64, self._starts, 4 * position, (step,))
+        return buffers.between(self._data, (pairs - _ONE_OFF_THE_END).view(np.int32))

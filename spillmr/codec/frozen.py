@@ -1,5 +1,6 @@
 """Values as they were at the `yield`: whatever could change later is pickled at once."""
 
+import contextlib
 import pickle
 from collections.abc import Iterator
 from datetime import date, datetime
@@ -29,6 +30,13 @@ def dumps(value: Any) -> bytes:
             name = type(value).__name__
             hint = "; make a list of it first" if isinstance(value, Iterator) else ""
             raise JobError(f"a value of type {name} cannot be pickled: {error}{hint}") from None
+
+
+def pickles_of(values: list[Any]) -> list[bytes]:
+    if Pickled not in map(type, values):
+        with contextlib.suppress(Exception):  # `dumps` will try harder, or say why it cannot.
+            return [pickle.dumps(value, 5) for value in values]
+    return [value if type(value) is Pickled else dumps(value) for value in values]
 
 
 def freeze(value: Any) -> Any:

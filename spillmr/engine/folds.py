@@ -96,7 +96,8 @@ class _Sum(Fold):
 
 
 def _cannot_overflow(integers: Numbers, groups: Groups) -> bool:
-    largest = max(int(integers.max()), -int(integers.min()))
+    if (largest := int(integers.view(np.uint64).max())) > _INT64.max:  # Some are negative.
+        largest = max(int(integers.max()), -int(integers.min()))
     if largest * len(integers) <= _INT64.max:
         return True
     return largest * int(np.bincount(groups.ids).max()) <= _INT64.max

@@ -59,7 +59,7 @@ def csv_batch(text: Text, wanted: Wanted) -> Batch:
 def _as_grid(text: Text) -> Grid | None:
     """The quick way, for text without quotes, blank rows or ragged rows."""
     data, prologue = text.data, text.prologue
-    if b'"' in data or (b"\r" in data and text.first.file.reading.keep_record):
+    if b'"' in data or (text.first.file.reading.keep_record and b"\r" in data):
         return None
     data = terminated(with_plain_endings(data))
     grid = Grid.of(data, prologue.delimiter, len(prologue.names))

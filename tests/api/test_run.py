@@ -388,3 +388,12 @@ def test_a_jobs_own_error_class_is_reported_like_any_other():
 
     with pytest.raises(spillmr.JobError, match="Odd: very"):
         spillmr.run(Failing, "in.txt")
+
+
+def test_running_a_built_in_imports_neither_numpy_nor_pyarrow_in_the_caller():
+    program = """
+import sys, spillmr
+from spillmr.builtins import Aggregate, Join, Sort, Streaming, WordCount
+print(list(spillmr.run(WordCount(), sys.argv[1])), {"numpy", "pyarrow"} & set(sys.modules))
+"""
+    assert python("-c", program, write("in.txt", TEXT)) == f"{COUNTS} set()\n"

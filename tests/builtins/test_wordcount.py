@@ -1,3 +1,6 @@
+import random
+from collections import Counter
+
 import pytest
 
 from spillmr.builtins import WordCount
@@ -8,6 +11,13 @@ from tests.running import rows_of, run, write
 def test_spellings_of_one_word_are_counted_together():
     write("t", "\ufeffCafé cafe\u0301, don\u2019t 'DON'T 42nd")
     assert rows_of(WordCount, "t") == [("café", 2), ("don't", 2), ("nd", 1)]
+
+
+def test_more_words_than_slots_are_all_counted():
+    rng = random.Random(1)
+    words = ["".join(rng.choices("abcdefg", k=rng.randint(1, 11))) for _ in range(200_000)]
+    found = rows_of(WordCount(), write("t", " ".join(words)), memory="128M")
+    assert found == sorted(Counter(words).items())
 
 
 def test_a_pattern_sees_whole_lines_however_long(tiny_buffers):

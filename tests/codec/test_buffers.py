@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from spillmr.codec import buffers
@@ -11,3 +12,11 @@ def test_bytes_beyond_32_bit_offsets_are_refused():
     assert buffers.lengths_of(fitting).tolist() == [1, 2**31 - 2]
     with pytest.raises(JobError, match="over 2 GiB"):
         buffers.ending_at(untouched, np.array([1, 2**31]))
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+def test_pieces_are_joined_row_by_row(rows):
+    numbers = [b"%d" % number * (number % 3) for number in range(rows)]
+    column = pa.array([b"sliced off", *numbers])[1:]
+    joined = buffers.join([b"<", column, b"", column, b"\0", b">"])
+    assert joined.to_pylist() == [b"<" + number * 2 + b"\0>" for number in numbers]

@@ -111,3 +111,18 @@ def test_another_type_is_refused_by_name(key, name):
     for encode in (encode_key, lambda key: encode_keys(["fine", key])):
         with pytest.raises(KeyTypeError, match=f"type {name} cannot be a key"):
             encode(key)
+
+
+def test_many_keys_of_mixed_types_encode_as_single_keys_do():
+    rng = random.Random(1)
+    pool = [7, 2**70, -0.5, True, None, "a", b"a", (1, "x"), (1,), Decimal("1.5"), date(2020, 1, 2)]
+    keys = rng.choices(pool, k=2000)
+    encoded, spelling = encode_keys(keys)
+    assert encoded.to_pylist() == list(map(encode_key, keys))
+    assert_same(to_python(decode_keys(encoded, spelling)), keys)
+
+
+def test_a_long_column_hashes_as_single_keys_do():
+    encoded, _ = encode_keys([f"{number:x}" * (number % 20) for number in range(40_000)])
+    expected = [hash_partition(key, 1000) for key in encoded.to_pylist()]
+    assert hash_partitions(encoded, 1000).tolist() == expected

@@ -46,6 +46,14 @@ def test_a_line_that_is_not_one_object_is_named(line, cause):
         records(write("t", '{"a": 1}\n\n' + line), input_format="jsonl")
 
 
+@pytest.mark.parametrize(
+    "lines", ['{"a": 2}{"a": 3}\n', '{"a":\n{"b": 2}}\n', '{"a": 2}{"a": [{}\n,{}]}\n']
+)
+def test_objects_must_keep_to_their_lines_even_if_they_are_as_many(lines):
+    with pytest.raises(InputError, match=r"t, line 2: .*one whole object on each line"):
+        records(write("t", '{"a": 1}\n' + lines), input_format="jsonl")
+
+
 def test_a_json_batch_has_a_typed_column_for_each_field():
     write("t", '{"n": 1, "price": 2, "tags": ["x"]}\n{"price": 2.5, "ok": true, "n": 2}\n')
     assert repr(records("t", job=BatchRows, input_format="jsonl")) == repr(

@@ -66,7 +66,10 @@ def test_a_range_of_a_run_is_read_exactly(storage, shape):
 
 @pytest.mark.parametrize("fan_in", [2, 3, 20])
 @pytest.mark.parametrize("shape", ["random", "duplicates", "all_equal", "several_prefixes"])
-def test_a_merge_is_a_stable_sort_at_any_fan_in(storage, shape, fan_in):
+@pytest.mark.parametrize("piece", [300, 1 << 20], ids=["with_stops", "whole"])
+def test_a_merge_is_a_stable_sort_at_any_fan_in(storage, shape, fan_in, piece, monkeypatch):
+    monkeypatch.setattr("spillmr.shuffle.merge._SMALLEST_BATCH", piece)
+    monkeypatch.setattr("spillmr.shuffle.merge._WORTH_A_VISIT", 1)
     runs = sorted_runs(random.Random(shape), shape, 11)
     spills = [storage.write([as_blocks(run)]) for run in runs]
     merger = Merger(storage, fan_in, 3000)

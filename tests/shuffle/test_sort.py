@@ -13,6 +13,7 @@ def letters(rng, alphabet, longest):
 SHAPES = {
     "random": lambda rng: rng.randbytes(rng.randrange(20)),
     "one_width": lambda rng: rng.randbytes(8),
+    "one_odd_width": lambda rng: b"%011d" % rng.randrange(10**11),
     "digits": lambda rng: b"%d" % rng.randrange(10 ** rng.randrange(1, 25)),
     "nuls": lambda rng: letters(rng, b"\0", 70),
     "extremes": lambda rng: letters(rng, b"\0\0\0\1\xff", 12),
@@ -38,9 +39,10 @@ def assert_sorts_stably(keys, runs=None):
     assert fresh.tolist() == [at == 0 or key != ordered[at - 1] for at, key in enumerate(ordered)]
 
 
-@pytest.mark.parametrize("few_rows", [4, sort.FEW_ROWS])
+@pytest.mark.parametrize(("few_rows", "in_cache"), [(4, 200), (sort.FEW_ROWS, 1 << 15)])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_sort_is_pythons_stable_sort(shape, few_rows, monkeypatch):
+def test_the_sort_is_pythons_stable_sort(shape, few_rows, in_cache, monkeypatch):
+    monkeypatch.setattr(sort, "_ROWS_IN_CACHE", in_cache)
     monkeypatch.setattr(sort, "FEW_ROWS", few_rows)
     rng = random.Random(shape)
     for count in (0, 1, 2, 5, 64, 65, 1024, 1025, 5000):
