@@ -23,6 +23,8 @@ from spillmr.units import KIB
 _APOSTROPHE = ord("'")
 _SLOT_BITS = 15
 _CLAIMING_PIECES = 12
+_GROUPING_PAYS_BELOW = 0.8
+_BATCHES_BETWEEN_TRIALS = 100
 _PIECE_BYTES = 256 * KIB
 _UNKNOWN, _OTHER, _JOINS, _LETTER = range(4)
 
@@ -97,6 +99,7 @@ class TokenCounter:
         self._short = _ShortTokens()
         self._long: list[Column] = []
         self._long_bytes = 0
+        self._batches_until_trial = 0
 
     def count(self, texts: Iterable[Column]) -> Iterator[tuple[Column, Column]]:
         """Words and their counts. A word may come more than once."""
@@ -105,7 +108,7 @@ class TokenCounter:
                 self._add(text[start:stop])
                 if 16 * self._short.listed > self._memory:
                     yield from self._short_words()
-            if self._long_bytes > self._memory:
+            if self._long_bytes > self._memory or self._batches_until_trial:
                 yield from self._long_words()
         yield from self._short_words()
         yield from self._long_words()
@@ -134,8 +137,13 @@ class TokenCounter:
     def _long_words(self) -> Iterator[tuple[Column, Column]]:
         tokens = pa.concat_arrays([pa.array([], pa.binary()), *self._long])
         self._long, self._long_bytes = [], 0
-        if len(tokens):
+        if self._batches_until_trial:
+            self._batches_until_trial -= 1
+            yield from self._words(tokens, np.ones(len(tokens), np.int64))
+        elif len(tokens):
             groups = group_by_hash(tokens, expected=len(tokens))
+            if groups.count > _GROUPING_PAYS_BELOW * len(tokens):  # As in text without spaces.
+                self._batches_until_trial = _BATCHES_BETWEEN_TRIALS
             yield from self._words(buffers.take(tokens, groups.firsts), np.bincount(groups.ids))
 
     def _words(self, tokens: Column, counts: Numbers) -> Iterator[tuple[Column, Column]]:

@@ -11,7 +11,6 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 
 NEWLINE = ord("\n")
-_RARE_DELIMITER = b"\x1f"
 _ONE_OFF_THE_END = np.array([0, 1], np.int32).view(np.int64)
 
 
@@ -28,9 +27,10 @@ def split_lines(data: bytes) -> Column:
 
 def join_lines(cells: list[Column], delimiter: bytes) -> Column:
     """A line for each row of the cells, which hold no null."""
-    # Arrow's CSV writer is twice as fast as its join, but refuses a cell that CSV would quote.
-    with contextlib.suppress(pa.ArrowInvalid):
-        return _written_as_csv(cells, delimiter if len(cells) > 1 else _RARE_DELIMITER)
+    if len(cells) > 1:
+        # Arrow's CSV writer is twice as fast as its join, but refuses a cell that CSV would quote.
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _written_as_csv(cells, delimiter)
     return buffers.append(buffers.join([*cells], delimiter), b"\n")
 
 

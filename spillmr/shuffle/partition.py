@@ -1,5 +1,6 @@
 """Which reducer gets each row."""
 
+import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ Assign: TypeAlias = Callable[[SortedRows, int], Numbers]
 """The partition of each row, in sorted order, given the number of partitions."""
 
 _SAMPLED_SPILLS = 256
+_INDEX_SAMPLES = 16_384
 
 
 def letter_partitions(keys: Column, partitions: int) -> Numbers:
@@ -41,19 +43,25 @@ def range_boundaries(storage: Storage, spills: list[Spill], partitions: int) -> 
     samples: list[tuple[bytes, float]] = []
     chosen = spills[:: len(spills) // _SAMPLED_SPILLS + 1]
     wanted = -(-32 * partitions // max(len(chosen), 1))
+    most = max(8 * wanted, _INDEX_SAMPLES // max(len(chosen), 1))
     for spill in chosen:
         index = storage.index(spill, 0)
-        blocks = index.blocks[:: len(index.blocks) // (8 * wanted) + 1]
+        blocks = index.blocks[:: len(index.blocks) // most + 1]
         if len({block.first_key for block in blocks}) >= max(wanted, 8):
+            # A first key lies between two blocks, so it stands for half of each.
+            sizes = [block.raw_size for block in blocks]
             keys = [block.first_key for block in blocks]
+            weights = list(map(operator.add, [0, *sizes], sizes))
         else:
             blocks = blocks[:: len(blocks) // max(wanted, 8) + 1]
             keys = [
                 key[:4096]
                 for rows in storage.read_blocks(spill, index, blocks)
-                for key in _spread(rows.keys, -(-max(wanted, 8) // len(blocks)))
+                for key in _spread(rows.keys, -(-max(wanted, 64) // len(blocks)))
             ]
-        samples += [(key, spill.raw_size / len(keys)) for key in keys]
+            weights = [1] * len(keys)
+        scale = spill.raw_size / max(sum(weights), 1)
+        samples += [(key, weight * scale) for key, weight in zip(keys, weights, strict=True)]
     samples.sort()
     if not samples:
         return [b""] * (partitions - 1)

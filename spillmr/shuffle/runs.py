@@ -177,7 +177,7 @@ class _SpillWriter:
         if schema not in index.schemas:
             index.schemas.append(schema)
         schema_number = index.schemas.index(schema)
-        for start, stop in cut_by_size(batch, self._block_bytes, self._block_bytes // 16):
+        for start, stop in cut_by_size(batch, self._block_bytes, self._block_bytes // 32):
             raw = batch.slice(start, stop - start).serialize()
             data = self._compress(raw)
             first_key = keys[start].as_buffer()[:INDEXED_KEY_BYTES].to_pybytes()

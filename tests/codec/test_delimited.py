@@ -13,7 +13,7 @@ def cells_of(rng, alphabet, rows, width):
     ]
 
 
-@pytest.mark.parametrize("alphabet", [b"ab ", b"a\0\xff\\,", b'a"', b"a\t", b"a\r", b"a\x1f"])
+@pytest.mark.parametrize("alphabet", [b"ab ", b"a\0\xff\\,", b'a"', b"a\t", b"a\r"])
 @pytest.mark.parametrize(("rows", "width"), [(1, 1), (1, 2), (9000, 1), (9000, 3)])
 def test_cells_are_joined_as_they_are(alphabet, rows, width):
     table = cells_of(random.Random(width), alphabet, rows, width)

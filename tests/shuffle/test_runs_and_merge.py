@@ -1,5 +1,6 @@
 import os
 import random
+from bisect import bisect_left
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from spillmr.errors import DamagedError
 from spillmr.shuffle.merge import Merger
+from spillmr.shuffle.partition import range_boundaries
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Storage
 from spillmr.shuffle.stores import InMemory, LocalDisk
@@ -62,6 +64,17 @@ def test_a_range_of_a_run_is_read_exactly(storage, shape):
         low, high = sorted(rng.choice([rng.choice(run)[0], SHAPES[shape](rng)]) for _ in "ab")
         expected = [pair for pair in run if low <= pair[0] < high]
         assert as_pairs(storage.read_between(spill, low, high)) == expected
+
+
+@pytest.mark.parametrize("partitions", [2, 5])
+@pytest.mark.parametrize("rows", [50, 2000], ids=["few_blocks", "many_blocks"])
+def test_ranges_are_of_about_one_size(storage, rows, partitions):
+    rng = random.Random(1)
+    runs = [sorted((rng.randbytes(8), 0) for _ in range(rows)) for _ in range(40)]
+    cuts = range_boundaries(storage, [storage.write([as_blocks(run)]) for run in runs], partitions)
+    keys = sorted(key for run in runs for key, _ in run)
+    shares = [bisect_left(keys, cut) / len(keys) for cut in cuts]
+    assert shares == pytest.approx([n / partitions for n in range(1, partitions)], abs=0.015)
 
 
 @pytest.mark.parametrize("fan_in", [2, 3, 20])
