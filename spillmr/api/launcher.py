@@ -13,16 +13,12 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from spillmr import fs
 from spillmr.api.loading import JobRequest
-from spillmr.builtins import SUMMARIES
-from spillmr.engine import process, shipping
-from spillmr.engine.calls import running
 from spillmr.engine.options import Options
-from spillmr.errors import Interrupted, SpillmrError, WorkerError, describe_exit
+from spillmr.errors import WorkerError, describe_exit
 from spillmr.job import Job, jobs_in
 
-_START = "import sys; sys.path[:] = sys.argv[4:]; from spillmr.api.launcher import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[4:]; from spillmr.api.launched import serve; serve()"
 
 
 @contextlib.contextmanager
@@ -33,6 +29,9 @@ def launcher(paths: list[str]) -> Iterator[Callable[[JobRequest, Any, Options, b
     theirs = their_reading, their_writing
 
     def run(request: JobRequest, inputs: Any, options: Options, durable: bool) -> Any:
+        from spillmr import fs  # Late, so that the process starts sooner.
+        from spillmr.engine import shipping
+
         jobs = jobs_in(request.job) if isinstance(request.job, Job) else []
         modules = shipping.modules_defining([*jobs, options.store, options.partitioner])
         packed = shipping.pack((request, inputs, options, durable, sys.argv), modules)
@@ -64,26 +63,3 @@ def launcher(paths: list[str]) -> Iterator[Callable[[JobRequest, Any, Options, b
         finally:
             child.kill()  # It is still there only if it never got a job.
             child.wait()
-
-
-def serve() -> None:
-    reading, writing, parent = map(int, sys.argv[1:4])
-    process.die_with(parent)
-    process.before_imports()
-    process.stop_on_signals()
-    from_a_file = False
-    try:
-        from spillmr.api.session import run_here
-
-        with open(reading, "rb") as pipe, running("the job could not be loaded in its process"):
-            request, inputs, options, durable, sys.argv = shipping.unpack_in_launcher(pipe)
-        from_a_file = isinstance(request.job, str) and request.job not in SUMMARIES
-        reply: Any = run_here(request.load(), inputs, options, own_process=True, durable=durable)
-    except SpillmrError as error:
-        reply = error
-    except Interrupted:
-        reply = KeyboardInterrupt()
-    with contextlib.suppress(BrokenPipeError):
-        fs.write_all(writing, pickle.dumps(reply))
-    if not from_a_file:  # A job file may have left a file open for Python to flush.
-        process.exit_now(0)

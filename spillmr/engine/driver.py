@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from spillmr.engine import process
 from spillmr.engine.budget import default_memory
 from spillmr.engine.calls import running
@@ -40,8 +42,7 @@ from spillmr.shuffle.runs import Storage
 from spillmr.shuffle.stores import InMemory, LocalDisk
 
 
-@dataclasses.dataclass
-class Request:
+class Request(msgspec.Struct):
     job: Job
     inputs: Arguments
     options: Options

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
 import pyarrow as pa
 
 from spillmr.codec.columns import PICKLED, to_column
@@ -18,8 +19,7 @@ from spillmr.shuffle.runs import Storage
 from spillmr.units import MIB
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(msgspec.Struct, frozen=True):
     """Where reducers write."""
 
     format: str | None

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 import msgspec
@@ -20,8 +19,7 @@ _EXPANSION = 4
 _MOST_FILES_IN_A_TASK = 4096
 
 
-@dataclass
-class Entry:
+class Entry(msgspec.Struct):
     """Contiguous input: one task's splits, or a stream that becomes a task for each chunk."""
 
     splits: list[Split]

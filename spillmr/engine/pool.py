@@ -12,9 +12,10 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any
+
+import msgspec
 
 from spillmr.engine import process, shipping
 from spillmr.engine.events import Listener
@@ -39,8 +40,7 @@ def start_method() -> str:
     )
 
 
-@dataclass
-class _Worker:
+class _Worker(msgspec.Struct):
     process: Any
     connection: Connection
     task: Task | None = None

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
+import msgspec
+
 from spillmr import fs
 from spillmr.engine.calls import inputs_of, running
 from spillmr.engine.context import RunContext
@@ -32,8 +34,7 @@ _WEIGHT_PER_INPUT_BYTE = 3
 """A guess, which only tunes the sizes of tables and blocks."""
 
 
-@dataclass
-class StepResult:
+class StepResult(msgspec.Struct):
     job: str
     map: PhaseResult
     reduce: PhaseResult

@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from spillmr.codec.buffers import Column
@@ -15,8 +15,7 @@ from spillmr.inputs.places import Place, Reject
 from spillmr.inputs.splits import Limits
 
 
-@dataclass
-class Batch:
+class Batch(msgspec.Struct):
     path: str
     count: int
     records: Any
@@ -27,14 +26,13 @@ class Batch:
     progress: float = 1.0
 
 
-@dataclass
-class Wanted:
+class Wanted(msgspec.Struct):
     """What a task asks of the readers, and what they note for it."""
 
     columnar: bool
     limits: Limits
     reject: Reject
-    fields_seen: dict[str, set[str]] = field(default_factory=dict)
+    fields_seen: dict[str, set[str]] = {}
     """JSON fields by input. Only after every task is a wanted one known to be nowhere."""
 
 

@@ -45,8 +45,7 @@ class Split(msgspec.Struct, gc=False):
     chunk: Chunk | None = None
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(msgspec.Struct, frozen=True):
     block: int
     """Bytes to read at a time."""
     record: int

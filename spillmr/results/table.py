@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from spillmr.codec import buffers
@@ -70,8 +70,7 @@ class Field:
         return None
 
 
-@dataclass
-class Side:
+class Side(msgspec.Struct):
     """The keys, or the values, of a table."""
 
     fields: list[Field]
@@ -95,8 +94,7 @@ def _row_type(width: Any, *shapes: Any) -> Any:
     return shapes[0] if width == UNSPREAD else ("cells", *shapes[:width])
 
 
-@dataclass
-class Table:
+class Table(msgspec.Struct):
     size: int
     key: Side
     value: Side

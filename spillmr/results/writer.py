@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -97,8 +96,7 @@ def first_key(key_bytes: Column | None, row: int) -> str:
     return "" if key_bytes is None else indexed_key(key_bytes[row].as_buffer())
 
 
-@dataclass
-class PartWriter:
+class PartWriter(msgspec.Struct):
     """Writes one part. Parquet needs the `survey` of the whole result; the rest add to it."""
 
     directory: str

@@ -16,10 +16,10 @@ Where the blocks are large, the step stops at a few keys on the way, to sort wit
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias
 
+import msgspec
 from sortedcontainers import SortedList
 
 from spillmr.codec.buffers import value_reader
@@ -147,8 +147,7 @@ def _cut_batch(
     return sort_rows(rows, sources).first(count)
 
 
-@dataclass
-class Merger:
+class Merger(msgspec.Struct):
     """Merges any number of runs, in extra passes when there are more than `fan_in`."""
 
     storage: Storage

@@ -1,9 +1,9 @@
 """The map side of the shuffle: hold rows, combine them, and spill them sorted by partition."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
+import msgspec
 import numpy as np
 
 from spillmr.codec.buffers import Column, Numbers
@@ -22,8 +22,7 @@ _LONGEST_REST = 256
 """Windows between trials of hashing, once it has not paid."""
 
 
-@dataclass(frozen=True)
-class Combining:
+class Combining(msgspec.Struct, frozen=True):
     """How rows of one key become fewer. Give one of the two."""
 
     fold: Callable[[Column, Groups], Column] | None = None
@@ -32,8 +31,7 @@ class Combining:
     """Fewer rows, still sorted."""
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(msgspec.Struct, frozen=True):
     """How a spill is arranged."""
 
     partitions: int = 1
@@ -41,8 +39,7 @@ class Layout:
     sort: bool = True
 
 
-@dataclass(frozen=True)
-class TableSizes:
+class TableSizes(msgspec.Struct, frozen=True):
     """In weight of rows."""
 
     usual: int

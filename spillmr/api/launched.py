@@ -1,0 +1,35 @@
+"""The launcher's own side: it takes a job from one pipe, runs it, and replies on another."""
+
+import contextlib
+import pickle
+import sys
+from typing import Any
+
+from spillmr import fs
+from spillmr.builtins import SUMMARIES
+from spillmr.engine import process, shipping
+from spillmr.engine.calls import running
+from spillmr.errors import Interrupted, SpillmrError
+
+
+def serve() -> None:
+    reading, writing, parent = map(int, sys.argv[1:4])
+    process.die_with(parent)
+    process.before_imports()
+    process.stop_on_signals()
+    from_a_file = False
+    try:
+        from spillmr.api.session import run_here
+
+        with open(reading, "rb") as pipe, running("the job could not be loaded in its process"):
+            request, inputs, options, durable, sys.argv = shipping.unpack_in_launcher(pipe)
+        from_a_file = isinstance(request.job, str) and request.job not in SUMMARIES
+        reply: Any = run_here(request.load(), inputs, options, own_process=True, durable=durable)
+    except SpillmrError as error:
+        reply = error
+    except Interrupted:
+        reply = KeyboardInterrupt()
+    with contextlib.suppress(BrokenPipeError):
+        fs.write_all(writing, pickle.dumps(reply))
+    if not from_a_file:  # A job file may have left a file open for Python to flush.
+        process.exit_now(0)
