@@ -1,5 +1,6 @@
 import pytest
 
+from spillmr.codec import buffers
 from spillmr.engine.budget import Budget
 from spillmr.results import writer
 from spillmr.shuffle import merge, sort
@@ -32,6 +33,7 @@ def tiny_buffers(monkeypatch):
     monkeypatch.setattr(Budget, "table", lambda self, expected_weight: 5000)
     monkeypatch.setattr(Budget, "fan_in", lambda self, block_weights: 3)
     monkeypatch.setattr(writer, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(buffers, "FEW_VALUES", 3)
     monkeypatch.setattr(sort, "FEW_ROWS", 4)
     monkeypatch.setattr(merge, "_SMALLEST_BATCH", 800)
     monkeypatch.setattr(merge, "_WORTH_A_VISIT", 100)

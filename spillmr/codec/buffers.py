@@ -15,6 +15,8 @@ Numbers: TypeAlias = NDArray[Any]
 
 LARGEST_OFFSET = (1 << 31) - 1
 """Arrow's binary and list columns have 32-bit offsets."""
+FEW_VALUES = 1000
+"""Below this, a quicker way does not repay setting it up."""
 
 _LEADING_BYTES = np.array([((1 << 8 * n) - 1) << 64 - 8 * n for n in range(9)], np.uint64)
 _PAST_THE_END = LARGEST_OFFSET + 1
@@ -104,7 +106,7 @@ def between(data: Any, edges: Numbers) -> Column:
 
 def take(column: Column, rows: Numbers) -> Column:
     """`column[rows]`, unchecked."""
-    if len(rows) * 8 < len(column) or len(rows) < 1000:
+    if len(rows) * 8 < len(column) or len(rows) < FEW_VALUES:
         return pc.take(column, rows, boundscheck=False)
     return taker(column)(rows)
 
@@ -198,7 +200,7 @@ def join(pieces: list[Column | bytes], separator: bytes = b"") -> Column:
     if len(merged) == 1:
         return merged[0]
     columns = [piece for piece in merged if not isinstance(piece, bytes)]
-    if separator or len(columns[0]) < 1000 or any(column.null_count for column in columns):
+    if separator or len(columns[0]) < FEW_VALUES or any(column.null_count for column in columns):
         return pc.binary_join_element_wise(*merged, separator)
     return _interleaved(merged, len(columns[0]))
 

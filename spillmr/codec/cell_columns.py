@@ -38,7 +38,7 @@ def spell_column(column: Column) -> Column:
         return _spell_each(column)
     if kind == pa.float64():
         return _spell_floats(column)
-    if kind == pa.int64() and len(column) > 1000 and not column.null_count:
+    if kind == pa.int64() and len(column) >= buffers.FEW_VALUES and not column.null_count:
         numbers = column.to_numpy()
         if (largest := int(numbers.view(np.uint64).max())) < len(column) // 4:  # Such as counts.
             spelt = pa.array(np.arange(largest + 1)).cast(pa.string()).view(pa.binary())

@@ -24,7 +24,9 @@ class Collector:
     a batch starts small and follows the size of the keys seen so far.
     """
 
-    def __init__(self, name: str, limit: int, most_pairs: int) -> None:
+    def __init__(self, name: str, limit: int, most_pairs: int, key_columns: bool = False) -> None:
+        """The keys of a batch are a list of the very objects, unless `key_columns` is allowed."""
+        self._key_columns = key_columns
         self._name, self._limit, self._most_pairs = name, limit, most_pairs
         self._quota = _FIRST_QUOTA
         self._keys: list[Any] = []
@@ -38,10 +40,7 @@ class Collector:
         return len(self._keys if self._unrolled is None else self._unrolled)
 
     def drain(self, pairs: Iterator[Any]) -> Iterator[tuple[Any, Values]]:
-        """Yield each batch that fills up. What is left waits for more pairs, or for `rest`.
-
-        The keys are a list, except that a mapper's may be a column already.
-        """
+        """Yield each batch that fills up. What is left waits for more pairs, or for `rest`."""
         while True:
             wanted = islice(pairs, self._quota - len(self))
             if self._unrolled is None:
@@ -78,8 +77,7 @@ class Collector:
         key, value = Shape.of_all(keys), Shape.of_all(values)
         if value.kind is int and all(each is values[0] for each in values):
             value = Shape(int, constant=values[0])  # Counting yields only ones.
-        # Only a mapper's keys are all made a column: see `_ExpectedKeys` for a reducer's.
-        key = key if key.kind is tuple and self._name == "mapper" else Shape()
+        key = key if key.kind is tuple and self._key_columns else Shape()
         return None if value.kind is object else Unrolled(key, value)
 
     def _fill(self, pairs: Iterator[Any]) -> None:

@@ -1,6 +1,5 @@
 """From the last step's output to what the user gets: a directory, a file or standard output."""
 
-import dataclasses
 import datetime
 import os
 from collections.abc import Iterator
@@ -84,7 +83,7 @@ class Outcome:
         heaviest = max(report.spills[0].heaviest_block for report in self.reports)
         work = FormatWork(
             **self.context.work(Job(), self.context.budget.for_rows_of(heaviest)),
-            output=dataclasses.replace(self.output, directory=directory),
+            output=msgspec.structs.replace(self.output, directory=directory),
             survey=self.survey,
         )
         tasks = [Task(n, f"write task {n}", r.rows_out, r) for n, r in enumerate(self.reports)]

@@ -78,7 +78,7 @@ class _MapTask:
         layout = work.partitioning.layout
         sizes = TableSizes(work.table, budget.largest_table, budget.hash_window)
         self._spiller = Spiller(work.storage, layout, combining, sizes)
-        self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS)
+        self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS, key_columns=True)
         self._done = self._done_before = 0.0
 
     def run(self) -> None:

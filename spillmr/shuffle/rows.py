@@ -18,7 +18,6 @@ CACHE_BYTES = MIB
 """What a core's own cache holds with room to spare. Work on more is several times as slow."""
 
 _KEYS, _VALUES, _SPELLING = range(3)
-_FEW = 1000
 _LEAST_SLICE_ROWS = 16_384
 
 
@@ -107,7 +106,7 @@ class Rows:
         return Rows.of(self.take_column(_KEYS, rows), values, spelling)
 
     def take_column(self, position: int, rows: Numbers) -> Column:
-        if len(rows) < _FEW:
+        if len(rows) < buffers.FEW_VALUES:
             return buffers.take(self.batch.column(position), rows)
         if position not in self._takers:
             self._takers[position] = buffers.taker(self.batch.column(position))

@@ -20,3 +20,5 @@ def test_pieces_are_joined_row_by_row(rows):
     column = pa.array([b"sliced off", *numbers])[1:]
     joined = buffers.join([b"<", column, b"", column, b"\0", b">"])
     assert joined.to_pylist() == [b"<" + number * 2 + b"\0>" for number in numbers]
+    empty = pa.array([b""] * rows)
+    assert buffers.join([empty, empty]).to_pylist() == [b""] * rows

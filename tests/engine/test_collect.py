@@ -43,7 +43,7 @@ ODD_KEYS = ["other", ("k", 7.0), ("k", 7, 8), ("k", 2**70), Point("k", 7), (Text
 
 
 def collected(pairs, limit=1 << 20):
-    collector = Collector("mapper", limit, 50)
+    collector = Collector("mapper", limit, 50, key_columns=True)
     return [
         list(zip(to_python(keys), to_python(values), strict=True))
         for batches in (collector.drain(iter(pairs)), collector.rest())
