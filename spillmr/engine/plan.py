@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from itertools import pairwise
 
 import msgspec
 
@@ -44,10 +43,9 @@ class Entry(msgspec.Struct):
 
     def describe(self) -> str:
         first = self.splits[0]
-        if len(self.splits) > 1:
-            return f"{first.file.path} and {len(self.splits) - 1} more files"
         whole = self.chunked or first.end - first.start == first.file.size
-        return first.file.path + ("" if whole else f", from byte {first.start}")
+        name = first.file.path + ("" if whole else f", from byte {first.start}")
+        return name if len(self.splits) == 1 else f"{name}, to {self.splits[-1].file.path}"
 
 
 def _identity_of(split: Split) -> tuple[object, ...]:
@@ -78,16 +76,19 @@ def plan_entries(files: list[InputFile], workers: int, options: Options) -> list
     if options.incremental:
         # A file's tasks must not depend on what other files there are tonight.
         size = options.split_size or 32 * MIB
-        return [entry for file in files for entry in _entries([file], size, 2 * size)]
+        return [entry for file in files for entry in _entries([file], size, 2 * size, False)]
     total = sum(map(weight_of, files))
     size = split_size_for(total, workers, options)
     # Read whole, a stream larger than a worker's share of the input would leave the others idle.
     share = total // (usable_cores() if options.keeps_work else workers)
     largest_whole = options.split_size or max(share * 1.2, 4 * MIB)
-    return list(_entries(files, size, largest_whole))
+    return list(_entries(files, size, largest_whole, fills=not options.keeps_work))
 
 
-def _entries(files: list[InputFile], size: int, largest_whole: float) -> Iterator[Entry]:
+def _entries(
+    files: list[InputFile], size: int, largest_whole: float, fills: bool
+) -> Iterator[Entry]:
+    """If it `fills` tasks they end together, but a file's cuts depend on the files before it."""
     held: list[Split] = []
     held_weight = 0
     for file in files:
@@ -95,20 +96,24 @@ def _entries(files: list[InputFile], size: int, largest_whole: float) -> Iterato
         content = weight - _COST_OF_A_FILE
         is_stream = not file.can_be_cut and file.reading.format != "files"
         chunked = file.kind == "pipe" or (is_stream and content > largest_whole)
-        pieces = -(-content // size) if file.can_be_cut else 1
-        if held and (chunked or pieces > 1):
+        alone = chunked or (file.can_be_cut and content > size and not fills)
+        if held and alone:
             yield Entry(held)
             held, held_weight = [], 0
         if chunked:
             yield Entry([Split(file, 0, file.size)], chunked=True)
-        elif pieces > 1:
-            edges = [file.size * piece // pieces for piece in range(pieces + 1)]
-            yield from (Entry([Split(file, start, end)]) for start, end in pairwise(edges))
-        else:
-            held.append(Split(file, 0, file.size))
-            held_weight += weight
-            if held_weight >= size or len(held) == _MOST_FILES_IN_A_TASK:
-                yield Entry(held)
-                held, held_weight = [], 0
+            continue
+        start = 0
+        if file.can_be_cut and (fills or alone):
+            # A sliver at the file's end is not worth a cut.
+            for cut in range(size - held_weight, content - size // 16, size):
+                end = file.size * cut // content
+                yield Entry([*held, Split(file, start, end)])
+                held, held_weight, start, weight = [], 0, end, content - cut
+        held.append(Split(file, start, file.size))
+        held_weight += weight
+        if alone or held_weight >= size or len(held) == _MOST_FILES_IN_A_TASK:
+            yield Entry(held)
+            held, held_weight = [], 0
     if held:
         yield Entry(held)

@@ -13,10 +13,10 @@ K itself in runs up to rank r. Those rows are cut from every run and sorted as o
 Where the blocks are large, the step stops at a few keys on the way, to sort within the cache.
 """
 
+import os
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import TypeAlias
 
 import msgspec
@@ -77,8 +77,12 @@ class _Cursor:
             self._loaded.popleft()
         return taken
 
-    def peek(self) -> list[Rows]:
-        return [block.rows.slice(block.start, block.start + 1) for block in islice(self._loaded, 1)]
+    def peek(self) -> tuple[Rows, bytes] | None:
+        """The next loaded row, and its key."""
+        if not self._loaded:
+            return None
+        block = self._loaded[0]
+        return block.rows.slice(block.start, block.start + 1), block.position(block.start)[0]
 
     def rows_loaded(self) -> int:
         return sum(block.stop - block.start for block in self._loaded)
@@ -98,6 +102,7 @@ def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[S
     """All rows in order, ties by rank, in batches that weigh about `batch_weight` at most."""
     cursors = [_Cursor(run) for run in runs]
     frontiers = SortedList(((), rank) for rank in range(len(runs)))
+    lowest = b""
     while frontiers:
         weight, wanted = 0, batch_weight
         while frontiers and (weight < wanted or not frontiers[0][0]):
@@ -110,9 +115,10 @@ def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[S
         last = frontiers[0] if frontiers else (None, 0)
         pieces = weight // max(len(runs) * _WORTH_A_VISIT, _SMALLEST_BATCH)
         for bound, bound_rank in (*_stops_before(last[0], cursors, pieces), last):
-            if batch := _cut_batch(cursors, bound, bound_rank, widen):
+            if batch := _cut_batch(cursors, lowest, bound, bound_rank, widen):
                 yield from batch.slices()
                 del batch
+            lowest = bound[0] if bound else b""
 
 
 def _stops_before(
@@ -127,24 +133,27 @@ def _stops_before(
 
 
 def _cut_batch(
-    cursors: list[_Cursor], bound: Position | None, rank: int, widen: bool
+    cursors: list[_Cursor], lowest: bytes, bound: Position | None, rank: int, widen: bool
 ) -> SortedRows | None:
+    """No key that is left is below `lowest`."""
     pieces: list[Rows] = []
+    extremes = [lowest, bound[0] if bound else b""]
     count = sources = 0
     for index, cursor in enumerate(cursors):
         taken = cursor.cut(bound, inclusive=index <= rank)
         count += sum(map(len, taken))
-        if bound is not None and len(bound) > 1:
+        if bound is not None and len(bound) > 1 and (following := cursor.peek()):
             # Under `sort_values`, a key's first spelling may be in a run whose turn is later.
             # Each run's next row sorts after the batch, lends its spelling, and is dropped.
-            taken += cursor.peek()
+            taken.append(following[0])
+            extremes.append(following[1])
         pieces += taken
         sources += bool(taken)
     if not count:
         return None
     rows = Rows.concat(pieces, widen)
     pieces.clear()
-    return sort_rows(rows, sources).first(count)
+    return sort_rows(rows, sources, len(os.path.commonprefix(extremes))).first(count)
 
 
 class Merger(msgspec.Struct):

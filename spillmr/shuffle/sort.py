@@ -34,11 +34,14 @@ _MERGEABLE_RUNS = 64
 _ROWS_IN_CACHE = 32_768
 
 
-def sort_rows(rows: Rows, runs: int | None = None) -> SortedRows:
-    """Sort by key, then by order, then by position. `runs` says they are that many sorted runs."""
+def sort_rows(rows: Rows, runs: int | None = None, shared: int = 0) -> SortedRows:
+    """Sort by key, then by order, then by position.
+
+    `runs` says they are that many sorted runs, and `shared` that so many leading key bytes agree.
+    """
     if runs == 1:
         return in_order(rows)
-    positions, fresh = sort_bytes(rows.keys, runs)
+    positions, fresh = sort_bytes(rows.keys, runs, shared)
     if (order := rows.order) is not None:
         if (spelling := rows.spelling) is not None:
             spelling = _spell_as_first(spelling, positions, fresh)
@@ -54,11 +57,11 @@ def in_order(rows: Rows) -> SortedRows:
     return SortedRows(rows, None, fresh)
 
 
-def sort_bytes(column: Column, runs: int | None = None) -> tuple[Numbers, Numbers]:
+def sort_bytes(column: Column, runs: int | None = None, shared: int = 0) -> tuple[Numbers, Numbers]:
     """The positions that sort a binary column, and where each distinct value then starts."""
     positions, fresh = np.arange(len(column)), np.zeros(len(column), bool)
     fresh[:1] = True
-    refine(column, positions, fresh, runs, untouched=True)
+    refine(column, positions, fresh, runs, shared, untouched=True)
     return positions, fresh
 
 
@@ -76,13 +79,13 @@ def refine(
     positions: Numbers,
     fresh: Numbers,
     runs: int | None = None,
+    depth: int = 0,
     untouched: bool = False,
 ) -> None:
     """Sort each class of `positions` (one starts at each `fresh`) by `column`, in place."""
     data = buffers.bytes_of(column)
     starts, lengths = buffers.starts_and_lengths(column)
     tied: Numbers | slice = slice(None) if untouched else np.flatnonzero(_in_a_tie(fresh))
-    depth = 0
     for round_number in range(_ROUNDS):
         rows = positions[tied]
         if len(rows) < FEW_ROWS:

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pytest
 
 from spillmr.errors import DamagedError
-from spillmr.shuffle.merge import Merger
+from spillmr.shuffle.merge import Merger, merge
 from spillmr.shuffle.partition import range_boundaries
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Storage
+from spillmr.shuffle.sort import FEW_ROWS
 from spillmr.shuffle.stores import InMemory, LocalDisk
 from tests.shuffle.test_sort import SHAPES
 
@@ -91,6 +92,22 @@ def test_a_merge_is_a_stable_sort_at_any_fan_in(storage, shape, fan_in, piece, m
     assert len(batches) > 1
     assert (merger.passes > 1) == (fan_in < len(runs))
     assert len(os.listdir(storage.scratch)) == len(spills), "a pass left its own spill behind"
+
+
+@pytest.mark.parametrize("shape", ["digits", "nuls", "shared_prefix", "prefixes_of_each_other"])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_batches_sorted_past_their_shared_prefix_are_in_order(storage, shape, ordered):
+    # The last run's keys lie far beyond most batches, though its next row may join any of them.
+    runs = [*sorted_runs(random.Random(shape), shape, 6, 6000), [(b"\xff", 1 << 20)]]
+    blocks = [block for run in runs for block in as_blocks(run)]
+    if ordered:
+        blocks = [Rows.of(b.keys, b.values, order=pa.repeat(b"same", len(b))) for b in blocks]
+    spills = [storage.write([[block]]) for block in blocks]
+    merged = merge(list(map(storage.read, spills)), 150_000)
+    batches = [batch.gathered() for batch in merged]
+    assert as_pairs(batches) == sorted((pair for run in runs for pair in run), key=itemgetter(0))
+    assert len(batches) > 3
+    assert max(map(len, batches)) > FEW_ROWS
 
 
 @pytest.mark.parametrize("shape", ["random", "all_equal"], ids=["raw", "compressed"])
