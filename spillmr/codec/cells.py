@@ -25,7 +25,7 @@ TSV_ESCAPES = ((b"\\", b"\\\\"), (b"\t", b"\\t"), (b"\n", b"\\n"), (b"\r", b"\\r
 TSV_NONE = b"\\N"
 SCALAR_TYPES = (str, bytes, int, float, date, Decimal, type(None))
 
-_LONGEST_JSON_INTEGER = 2000  # In bits; Python may refuse to print 640 digits or more.
+_LONGEST_PRINTED_INTEGER = 2000  # In bits; Python may refuse to print 640 digits or more.
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -42,7 +42,8 @@ def spell_cell(value: Any, raw: bool) -> tuple[bytes | None, Shape]:
     if isinstance(value, bool):
         return b"true" if value else b"false", "bool"
     if isinstance(value, int):
-        return str(Decimal(value)).encode(), "int"
+        is_short = value.bit_length() < _LONGEST_PRINTED_INTEGER
+        return b"%d" % value if is_short else str(Decimal(value)).encode(), "int"
     if isinstance(value, float):
         return float.__repr__(value).encode(), "float"
     if isinstance(value, datetime):
@@ -83,7 +84,7 @@ def _to_json(value: Any) -> tuple[Any, Shape]:
     kind = type(value)
     if (
         (kind is str and value.isascii())
-        or (kind is int and value.bit_length() < _LONGEST_JSON_INTEGER)
+        or (kind is int and value.bit_length() < _LONGEST_PRINTED_INTEGER)
         or (kind is float and math.isfinite(value))
         or kind is bool
         or value is None
@@ -123,7 +124,7 @@ def _is_plain_json(items: list[Any]) -> bool:
     """A quick yes for the usual long lists, of only numbers or only names."""
     kinds = set(map(type, items))
     if kinds == {int}:
-        return max(max(items), -min(items)).bit_length() < _LONGEST_JSON_INTEGER
+        return max(max(items), -min(items)).bit_length() < _LONGEST_PRINTED_INTEGER
     return kinds == {str} and "".join(items).isascii()
 
 

@@ -29,7 +29,7 @@ from spillmr.errors import (
     user_failure,
 )
 from spillmr.inputs.batch import Batch, Wanted, pair_batch
-from spillmr.inputs.places import Place, counting_from
+from spillmr.inputs.places import Place, counting_from, stretch
 from spillmr.inputs.reading import InputFile, Reading
 from spillmr.inputs.records import read_batches
 from spillmr.inputs.splits import Limits
@@ -80,6 +80,8 @@ class _MapTask:
         self._spiller = Spiller(work.storage, layout, combining, sizes)
         self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS, key_columns=True)
         self._done = self._done_before = 0.0
+        self._sources: list[Place] = []
+        """The first and the last record that the pairs at hand may have come from."""
 
     def run(self) -> None:
         if isinstance(self._task.input, StepOutput):
@@ -130,6 +132,7 @@ class _MapTask:
 
     def _map(self, mapper: Mapper, sized: Iterable[tuple[Batch, float]], shared: bool) -> None:
         batches = self._counted(sized)
+        self._sources = []
         if mapper.form == "map_stream":
             self._map_streams(mapper, Guarded(batches), shared)
             return
@@ -150,16 +153,19 @@ class _MapTask:
 
         if self._work.max_errors:
             mapper = self._staged(mapper, lambda: batch.place(current()))
+        if not len(self._collector):
+            self._sources = [batch.place(0)]
         batches = self._collector.drain(chain.from_iterable(map(mapper, firsts, batch.records)))
         while True:
             try:
                 collected = next(batches, None)
             except BaseException as error:
                 raise _mapper_failure(error, batch.place(current())) from None
+            self._sources[1:] = [batch.place(current())]
             if collected is None:
                 return
             self._emit(*collected)
-            del collected
+            del collected, self._sources[0]
             share = current() / batch.count
             self._progress(self._done_before + (self._done - self._done_before) * share)
 
@@ -247,7 +253,8 @@ class _MapTask:
         try:
             encoded, spelling = encode_keys(keys)
         except KeyTypeError as error:
-            raise JobError(f"the mapper yielded a bad key in {self._task.name}: {error}") from None
+            where = stretch(*self._sources) if self._sources else self._task.name
+            raise JobError(f"the mapper yielded a bad key in {where}: {error}") from None
         order = None
         if by := self._job.sort_values:
             order = order_bytes(values, column, By() if by is True else by)

@@ -10,6 +10,8 @@ from spillmr.codec.delimited import NEWLINE, count_byte
 from spillmr.units import MIB
 
 ReadAt = Callable[[int, int], bytes]
+Spans = tuple[Numbers, Numbers]
+"""Where each quoted stretch opens and closes. One still open has no close."""
 
 RETURN = ord("\r")
 QUOTE = ord('"')
@@ -114,8 +116,7 @@ class Csv(Lines):
             firsts, ends = firsts[odd], ends[odd]
         return ends, self._is_edge.take(raw.take(firsts - 1)) | (firsts == 0)
 
-    def quoted_spans(self, data: bytes) -> tuple[Numbers, Numbers]:
-        """Where each quoted stretch opens and closes. One still open has no close."""
+    def quoted_spans(self, data: bytes) -> Spans:
         ends, toggles = self._odd_runs(data)
         if toggles[::2].all():
             return ends[::2], ends[1::2]
@@ -123,13 +124,14 @@ class Csv(Lines):
         inside = (count - np.maximum.accumulate(np.where(toggles, 0, count))) % 2 == 1
         return ends[inside], ends[1:][inside[:-1]]
 
-    def _outside(self, data: bytes) -> Numbers:
+    def _outside(self, data: bytes, spans: Spans | None = None) -> Numbers:
         """The line endings that end records."""
         ends = np.flatnonzero(self._marks(data)) + 1
-        if b'"' not in data:
+        opens, closes = spans or self.quoted_spans(data)
+        if not len(opens):
             return ends
-        opens, closes = self.quoted_spans(data)
-        return ends[opens.searchsorted(ends) == closes.searchsorted(ends)]
+        closed = closes.searchsorted(ends)
+        return ends[(opens.take(closed, mode="clip") >= ends) | (closed == len(opens))]
 
     def is_inside(self, read_at: ReadAt, floor: int, position: int) -> bool:
         """Whether the line starting at `position` is inside quotes. A record starts at `floor`."""
@@ -164,8 +166,8 @@ class Csv(Lines):
         ends = self._outside(data)
         return int(next(iter(ends[ends >= at]), 0))
 
-    def ends(self, data: bytes) -> Numbers:
-        ends = self._outside(data)
+    def ends(self, data: bytes, spans: Spans | None = None) -> Numbers:
+        ends = self._outside(data, spans)
         return ends if len(ends) and ends[-1] == len(data) else np.append(ends, len(data))
 
     def closes_early(self, data: bytes, closes: Numbers) -> Numbers:
@@ -173,9 +175,9 @@ class Csv(Lines):
         after = np.frombuffer(data, np.uint8).take(closes, mode="clip")
         return ~self._is_edge.take(after) & (closes < len(data))
 
-    def unclosed_quote(self, data: bytes) -> int | None:
+    def unclosed_quote(self, data: bytes, spans: Spans | None = None) -> int | None:
         """Where a quote opens that never closes, or takes a later line's opening for its close."""
-        opens, closes = self.quoted_spans(data)
+        opens, closes = spans or self.quoted_spans(data)
         for span in np.flatnonzero(self.closes_early(data, closes)):
             if _LINE_BREAK.search(data, opens[span], closes[span]):
                 return int(opens[span]) - 1

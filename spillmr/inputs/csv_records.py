@@ -81,9 +81,11 @@ def _filled_records(text: Text) -> tuple[Column, Numbers]:
     """The records that are not blank, each ending with a newline, and where they start."""
     grammar = text.grammar
     assert isinstance(grammar, Csv)
-    if b'"' in text.data and (opened := grammar.unclosed_quote(text.data)) is not None:
+    spans = grammar.quoted_spans(text.data)
+    if (opened := grammar.unclosed_quote(text.data, spans)) is not None:
         raise InputError(f"{text.place_of_byte(opened)}: a quote opens and never closes")
-    records, starts = buffers.ending_at(text.data, text.ends), np.append(0, text.ends[:-1])
+    ends = grammar.ends(text.data, spans)
+    records, starts = buffers.ending_at(text.data, ends), np.append(0, ends[:-1])
     if not pc.all(ended := pc.ends_with(records, "\n")).as_py():
         records = pc.if_else(ended, records, buffers.append(records, b"\n"))
     if len(blank := _blank_rows(records, grammar.delimiter)):

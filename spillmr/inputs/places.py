@@ -24,6 +24,14 @@ class Place(msgspec.Struct):
         return f"{self.file.name}, {self.unit} {numbers_in_file([self])[0]}"
 
 
+def stretch(first: Place, last: Place) -> str:
+    """The records from one place to another, as a message names them."""
+    if first.file.path != last.file.path:
+        return f"{first} to {last}"
+    start, stop = numbers_in_file([first, last])
+    return str(first) if start == stop else f"{first.file.name}, {first.unit}s {start} to {stop}"
+
+
 Reject: TypeAlias = Callable[[Place, str], None]
 """Told of a record that cannot be parsed. It raises, or the record is skipped."""
 

@@ -5,14 +5,11 @@ their common edge without talking to each other.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import msgspec
 
 from spillmr.codec import buffers
-from spillmr.codec.buffers import Numbers
 from spillmr.errors import InputError, RecordTooLargeError
 from spillmr.inputs.boundaries import CSV_RECORD_LIMIT, Csv, Lines, WholeFile
 from spillmr.inputs.places import Place, Reject
@@ -51,8 +48,7 @@ class Limits(msgspec.Struct, frozen=True):
     record: int
 
 
-@dataclass
-class Text:
+class Text(msgspec.Struct):
     """Whole records, as UTF-8 or raw bytes."""
 
     data: bytes
@@ -61,10 +57,6 @@ class Text:
     prologue: Prologue
     progress: float = 1.0
     """How much of the split has been read."""
-
-    @cached_property
-    def ends(self) -> Numbers:
-        return self.grammar.ends(self.data)
 
     def place_of_byte(self, at: int) -> Place:
         return self.place_of_line(self.grammar.count_lines(self.data[:at]))
@@ -179,7 +171,7 @@ def valid_texts(text: Text, reject: Reject) -> Iterator[Text]:
 
 def _around_bad_records(text: Text, reject: Reject) -> Iterator[Text]:
     good_from, first, lines = 0, text.first, 0
-    for start, stop in pairwise([0, *text.ends.tolist()]):
+    for start, stop in pairwise([0, *text.grammar.ends(text.data).tolist()]):
         record = text.data[start:stop]
         before, lines = lines, lines + text.grammar.count_lines(record)
         try:

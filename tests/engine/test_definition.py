@@ -63,7 +63,7 @@ def test_a_wrong_definition_is_wrong_usage(members, message):
         ({"mapper": lambda self, path, line: (line, 1)}, r"in.txt, line 1: .*use `yield`"),
         ({"mapper": lambda self, path, line: ((line, 1), (2, 3))}, "use `yield`"),
         ({"mapper": lambda self, path, line: [line]}, r"line 1: .*\(key, value\) pairs, not 'b a'"),
-        ({"mapper": lambda self, path, line: [([line], 1)]}, r"bad key.*list"),
+        ({"mapper": lambda self, path, line: [([line], 1)]}, r"bad key in in.txt, line.*list"),
         ({"reducer": lambda self, key, values: (key, sum(values))}, "reducer returned .*`yield`"),
         ({"reducer": lambda self, key, values: [sum(values)]}, r"\(key, value\) pairs, not [123]"),
         ({"reducer": lambda self, key, values: [(key, len(values))]}, r"(?s)key 'a'.*TypeError"),
@@ -78,6 +78,16 @@ def test_a_wrong_definition_is_wrong_usage(members, message):
 def test_wrong_behaviour_fails_the_job(members, message):
     with pytest.raises(spillmr.JobError, match=message):
         run_here(words_with(**members))
+
+
+@pytest.mark.parametrize("bad", [1, 17, 30_000, 59_999, 60_000])
+def test_a_bad_key_is_narrowed_down_to_the_lines_that_hold_it(bad):
+    write("many.txt", "".join(f"{n}\n" for n in range(1, 60_001)))
+    job = words_with(mapper=lambda self, path, line: [([] if line == str(bad) else line, 1)])
+    with pytest.raises(spillmr.JobError, match=r"bad key in many\.txt, lines") as caught:
+        spillmr.run(job, "many.txt", scheduler="sequential", split_size="200K")
+    first, last = map(int, re.search(r"lines (\d+) to (\d+)", str(caught.value)).groups())
+    assert first <= bad <= last < first + 20_000
 
 
 @pytest.mark.parametrize(
