@@ -1,5 +1,6 @@
 """The `spillmr` command. Errors become messages and exit codes here, and nowhere else."""
 
+import io
 import os
 import signal
 import sys
@@ -41,14 +42,25 @@ for _command in (run, *inspection.COMMANDS):
 
 
 def main() -> NoReturn:
+    _replace_closed_streams()
     sys.exit(_exit_code())
+
+
+def _replace_closed_streams() -> None:
+    """After `>&-` or `2>&-`, the next file that we opened would be taken for that stream."""
+    # Standard output is opened for reading, so that results written to it still fail.
+    for name, descriptor, access in (("stdout", 1, os.O_RDONLY), ("stderr", 2, os.O_WRONLY)):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, access), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w", errors="backslashreplace"))
 
 
 def _exit_code() -> int:
     try:
         return _invoke()
     except click.ClickException as error:
-        error.show()
+        _show_usage_error(error)
         return error.exit_code
     except SpillmrError as error:
         _tell(str(error))
@@ -67,6 +79,15 @@ def _tell(message: str) -> None:
     from spillmr.display.terminal import tell
 
     tell(message)
+
+
+def _show_usage_error(error: click.ClickException) -> None:
+    """Click quotes some arguments as they came, and a shell's glob can bring any file name."""
+    from spillmr.display.terminal import harmless
+
+    text = io.StringIO()
+    error.show(text)
+    print(harmless(text.getvalue()), end="", file=sys.stderr)
 
 
 def _invoke() -> int:

@@ -43,6 +43,11 @@ def _print(chunks: Any) -> None:
         output.write(chunk)
 
 
+def _show(text: str) -> None:
+    """Print text for people, spelling out what the locale's encoding lacks."""
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+
+
 @click.command(epilog="Example: spillmr cat counts/ --format csv > counts.csv")
 @_directory
 @click.option("--part", type=int, metavar="N", help="Only this reducer's part.")
@@ -73,11 +78,13 @@ def top(directory: str, count: int, by: str | None, output_format: str | None) -
         return
     from spillmr.display.tables import result_table
 
-    click.echo(result_table(result.columns, b"".join(result.render_pairs(pairs, "tsv"))))
+    _show(result_table(result.columns, b"".join(result.render_pairs(pairs, "tsv"))))
 
 
 @click.command(
-    epilog="Example: spillmr get counts/ whale", context_settings={"ignore_unknown_options": True}
+    epilog="Example: spillmr get counts/ whale",
+    # A key may begin with a dash, and click would find -h in "-the".
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
 )
 @_directory
 @click.argument("keys", metavar="KEY...", nargs=-1, required=True)
@@ -128,7 +135,7 @@ def stats(directory: str, as_json: bool) -> None:
         text = report(statistics, sys.stdout)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise DamagedError(f"the statistics in {directory} are damaged: {error!r}") from None
-    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    _show(text)
 
 
 @click.command(epilog="Example: spillmr verify counts/")
@@ -146,7 +153,7 @@ def verify(directory: str) -> None:
     if found:
         raise click.exceptions.Exit(1)
     size = f"{counted(len(result), 'record')} in {counted(len(result.parts), 'part')}"
-    click.echo(f"{one_line(directory)}: ok, {size}")
+    _show(f"{one_line(directory)}: ok, {size}")
 
 
 COMMANDS = (cat, top, get, stats, verify)

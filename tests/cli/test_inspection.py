@@ -79,6 +79,7 @@ def test_cat_shows_one_part(command):
         (None, ["\\N"]),
         ("", [""]),
         ("--help", ["--", "--help"]),
+        ("-the", ["-the"]),
         (b"\xff", [os.fsdecode(b"\xff")]),
         (date(2024, 2, 29), ["2024-02-29"]),
         (("a", 7), ["a", "7"]),
@@ -166,6 +167,31 @@ def test_output_that_cannot_be_written_is_one_line(name):
         done = subprocess.run([*SPILLMR, name, "out"], stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 1
     assert done.stderr.count(b"\n") == 1 and b"No space left" in done.stderr
+
+
+def with_closed(descriptor, *arguments):
+    shell = ["sh", "-c", f'exec "$@" {descriptor}>&-', "sh"]
+    return subprocess.run([*shell, *SPILLMR, *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("descriptor", [1, 2])
+def test_a_run_needs_no_stream_that_it_does_not_write_to(descriptor):
+    Path("in.txt").write_text("a a\n")
+    assert with_closed(descriptor, "run", "wordcount", "in.txt", "-o", "out.tsv").returncode == 0
+    assert Path("out.tsv").read_text() == "a\t2\n"
+
+
+@pytest.mark.parametrize("name", ["cat", "stats"])
+def test_results_for_a_closed_output_are_an_error(name):
+    run_pairs(COUNTS, output="out", reducers=1)
+    done = with_closed(1, name, "out")
+    assert done.returncode == 1
+    assert done.stderr.count("\n") == 1 and "Bad file descriptor" in done.stderr
+
+
+def test_an_error_never_goes_to_standard_output():
+    done = with_closed(2, "cat", "gone")
+    assert (done.returncode, done.stdout) == (1, "")
 
 
 @pytest.mark.parametrize(

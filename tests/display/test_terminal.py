@@ -201,6 +201,18 @@ def test_control_characters_in_data_never_reach_a_terminal(terminal, arguments):
     assert not set(raw) & set("\x1b\x07\x9b\r\u202e")
 
 
+def test_control_characters_in_a_stray_argument_never_reach_a_terminal(terminal):
+    raw = terminal("cat", "out", HOSTILE).finish(2).raw
+    assert SPELT in raw
+    assert not set(raw) & set("\x1b\x07\x9b\r\u202e")
+
+
+@pytest.mark.parametrize("name", ["top", "stats", "verify"])
+def test_what_the_terminals_encoding_lacks_is_spelt_out(terminal, name):
+    run_pairs([("中", 1)] * 2, output="中")
+    assert "\\u4e2d" in terminal(name, "中", PYTHONIOENCODING="latin-1").finish().text
+
+
 def test_a_pipe_gets_the_exact_bytes():
     run_pairs([("\x1b[1m", b"\xff")], output="out", reducers=1)
     assert cli("cat", "out", text=False).stdout == b"\x1b[1m\t\xff\n"
