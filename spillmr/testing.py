@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from spillmr.api.loading import JobRequest
 from spillmr.api.session import run_here
 from spillmr.engine.calls import MAP_FORMS, REDUCE_FORMS, as_generator, inputs_of
 from spillmr.engine.definition import checked_steps
@@ -40,7 +41,7 @@ class _Collecting(Pipeline):
     """Keeps the results in a list."""
 
     def __init__(self, job: Job) -> None:
-        super().__init__(*checked_steps(copy.copy(job)))
+        super().__init__(*checked_steps(job))
         self.pairs: Pairs = []
 
     def deliver(self, pairs: Iterable[tuple[Any, Any]]) -> None:
@@ -56,14 +57,15 @@ def run_job(
     input name. `pairs` stand in for a source or an earlier step. A job with its own `source`
     needs neither. Other keyword arguments are those of `spillmr.run`.
     """
-    collecting = _Collecting(as_job(job))
+    collecting = _Collecting(_copy_with(job, options.pop("params", None)))
     first = collecting.steps()[0]
     if pairs is not None:
         first.source = lambda: pairs
     with tempfile.TemporaryDirectory() as directory:
-        inputs = [] if records is None else list(_as_files(first, records, Path(directory)))
-        chosen = {"scheduler": "sequential", "workers": 1, "quiet": True, "scratch": directory}
-        run_here(collecting, inputs, Options.of(**(chosen | options)), own_process=False)
+        defaults = {"scheduler": "sequential", "workers": 1, "quiet": True, "scratch": directory}
+        chosen = Options.of(**(defaults | options))
+        inputs = [] if records is None else list(_as_files(first, records, Path(directory), chosen))
+        run_here(collecting, inputs, chosen, own_process=False)
     return collecting.pairs
 
 
@@ -71,16 +73,20 @@ def check_combiner(
     job: Job | type[Job], records: Records = None, *, pairs: Any = None, **options: Any
 ) -> None:
     """Raise `AssertionError` if combining, in any of several ways, changes the job's result."""
-    job = as_job(job)
+    job = _copy_with(job, options.pop("params", None))
     if not callable(job.combiner):
         raise UsageError(f"{type(job).__name__} has no hand-written combiner to check")
-    records = records if records is None or isinstance(records, Mapping) else list(records)
+    # The job runs several times, and an iterator would be spent by the first.
+    if isinstance(records, Mapping):
+        records = {name: _listed(given) for name, given in records.items()}
+    elif records is not None:
+        records = _listed(records)
     pairs = pairs if pairs is None or isinstance(pairs, Mapping) else list(pairs)
-    expected = run_job(job, records, pairs=pairs, no_combiner=True, **options)
+    options |= {"pairs": pairs, "no_combiner": True}
+    expected = run_job(job, records, **options)
     for how, rounds in _WAYS_TO_COMBINE.items():
-        steps = _combining_in(rounds, job)
         try:
-            actual = run_job(steps, records, pairs=pairs, no_combiner=True, **options)
+            actual = run_job(_combining_in(rounds, job), records, **options)
         except JobError as error:
             raise AssertionError(f"combining {how} makes the job fail: {error}") from None
         for want, got in zip_longest(expected, actual):
@@ -88,6 +94,16 @@ def check_combiner(
                 raise AssertionError(
                     f"combining {how} changes the result: {brief(got)}, not {brief(want)}"
                 )
+
+
+def _copy_with(job: Job | type[Job], params: Mapping[str, Any] | None) -> Job:
+    return JobRequest(as_job(job), dict(params or {})).load()
+
+
+def _listed(records: Iterable[Any]) -> list[Any]:
+    if isinstance(records, str | bytes):
+        raise UsageError(f"records must be a list of lines or dicts, not {brief(records)}")
+    return list(records)
 
 
 def _combining_in(rounds: list[Round], job: Job) -> Pipeline:
@@ -102,8 +118,16 @@ def _combining_in(rounds: list[Round], job: Job) -> Pipeline:
         for value in values:
             yield key, value
 
-    first = _changed(job, sort_values=False, **dict.fromkeys(REDUCE_FORMS) | {"reducer": combine})
-    second = _changed(job, inputs=None, **dict.fromkeys(MAP_FORMS))
+    input_files: list[Any] = []
+
+    def prepare(self: Job, files: list[Any], options: Options) -> None:
+        """Only a pipeline's first step is told of the files, but the reducer may need them too."""
+        input_files.extend(files)
+        type(job).prepare(self, list(input_files), options)
+
+    combining = dict.fromkeys(REDUCE_FORMS) | {"reducer": combine}
+    first = _changed(job, prepare=prepare, sort_values=False, **combining)
+    second = _changed(job, prepare=prepare, inputs=None, **dict.fromkeys(MAP_FORMS))
     return Pipeline(first, second)
 
 
@@ -124,33 +148,44 @@ def _close(want: Any, got: Any) -> bool:
     return bool(want == got)
 
 
-def _as_files(job: Job, records: Any, directory: Path) -> Iterator[tuple[str | None, str]]:
+def _as_files(
+    job: Job, records: Any, directory: Path, options: Options
+) -> Iterator[tuple[str | None, str]]:
+    """Write the records so that, read with these options, they come back as they were given."""
     specs = inputs_of(job)
     by_name = records if isinstance(records, Mapping) else {next(iter(specs)): records}
     for number, (name, given) in enumerate(by_name.items()):
         if name not in specs:
             raise UsageError(f"the job has no input {name!r}")
-        kind = specs[name].format.replace("table", "csv")
-        files = [[text] for text in given] if kind == "files" else [list(given)]
+        kind = options.input_format or specs[name].format.replace("table", "csv")
+        files = [[text] for text in _listed(given)] if kind == "files" else [_listed(given)]
         for part, rows in enumerate(files):
             path = directory / f"input-{number}-{part}.{kind}"
-            _write(path, kind, rows)
+            _write(path, kind, rows, options)
             yield name or None, str(path)
 
 
-def _write(path: Path, kind: str, rows: list[Any]) -> None:
+def _write(path: Path, kind: str, rows: list[Any], options: Options) -> None:
     if kind == "parquet":
         import pyarrow.parquet
 
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+        columns = {name: [row.get(name) for row in rows] for name in _column_names(rows)}
+        pyarrow.parquet.write_table(pyarrow.table(columns), path)
         return
-    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+    encoding = options.encoding.removesuffix("-sig")  # Or a byte order mark would be added.
+    with path.open("w", encoding=encoding, errors="surrogateescape", newline="") as file:
         if kind in ("csv", "tsv") and rows and isinstance(rows[0], Mapping):
-            writer = csv.DictWriter(file, list(rows[0]), delimiter="," if kind == "csv" else "\t")
-            writer.writeheader()
+            delimiter = options.delimiter or ("," if kind == "csv" else "\t")
+            writer = csv.DictWriter(file, _column_names(rows), delimiter=delimiter)
+            if not options.no_header:
+                writer.writeheader()
             writer.writerows(rows)
             return
         for row in rows:
-            text = row.decode(errors="surrogateescape") if isinstance(row, bytes) else row
+            text = row.decode(encoding, "surrogateescape") if isinstance(row, bytes) else row
             text = text if isinstance(text, str) else json.dumps(text)
             file.write(text if kind == "files" else text.removesuffix("\n") + "\n")
+
+
+def _column_names(rows: list[Any]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))

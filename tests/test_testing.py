@@ -95,3 +95,70 @@ def test_a_wrong_combiner_is_caught(combiner, message):
 def test_a_job_without_a_combiner_cannot_pass_the_check():
     with pytest.raises(spillmr.UsageError, match="no hand-written combiner"):
         check_combiner(Words, ["a"])
+
+
+class Echo(spillmr.Job):
+    def mapper(self, path, record):
+        yield 0, record
+
+
+@pytest.mark.parametrize(
+    ("record", "options"),
+    [
+        ({"a": "1"}, {"input_format": "csv"}),
+        ({"a": 1}, {"input_format": "parquet"}),
+        ({"a": "1,5", "b": "2"}, {"input_format": "csv", "delimiter": ";"}),
+        ({"1": "x", "2": "y"}, {"input_format": "tsv", "no_header": True}),
+        ("é", {"encoding": "latin-1"}),
+        ("é", {"encoding": "utf-16"}),
+    ],
+)
+def test_input_options_leave_the_records_as_they_were_given(record, options):
+    assert run_job(Echo, [record], **options) == [(0, record)]
+
+
+def test_bytes_are_read_in_the_encoding():
+    assert run_job(Echo, [b"\xe9"], encoding="latin-1") == [(0, "é")]
+
+
+@pytest.mark.parametrize(("kind", "missing"), [("csv", ""), ("parquet", None)])
+def test_a_column_that_the_first_record_lacks_is_kept(kind, missing):
+    pairs = run_job(Echo, [{"a": "1"}, {"a": "2", "b": "3"}], input_format=kind)
+    assert pairs == [(0, {"a": "1", "b": missing}), (0, {"a": "2", "b": "3"})]
+
+
+@pytest.mark.parametrize("call", [run_job, check_combiner])
+def test_one_string_is_not_taken_for_a_record_per_character(call):
+    with pytest.raises(spillmr.UsageError, match="a list of lines or dicts, not 'a 1'"):
+        call(RightMean, "a 1")
+
+
+def test_params_set_fields_on_a_copy():
+    class Scaled(RightMean):
+        factor: int
+
+        def mapper(self, path, line):
+            yield line, (self.factor, 1)
+
+    job = Scaled(factor=1)
+    assert run_job(job, ["a"], params={"factor": 3}) == [("a", 3.0)]
+    assert job.factor == 1
+    check_combiner(Scaled, ["a", "a"], params={"factor": 3})
+
+
+def test_a_right_combiner_passes_with_iterators_by_input_name():
+    class Named(RightMean):
+        inputs = {"readings": spillmr.Input()}
+
+    check_combiner(Named, {"readings": iter(READINGS)})
+
+
+def test_a_right_combiner_passes_when_the_reducer_uses_the_prepared_files():
+    class PerFile(RightMean):
+        def prepare(self, files, options):
+            self.files = len(files)
+
+        def reducer(self, key, values):
+            yield key, sum(total for total, _ in values) / self.files
+
+    check_combiner(PerFile, READINGS)
