@@ -109,12 +109,14 @@ class Options:
         if self.split_size is not None and self.split_size < KIB:
             raise UsageError("--split-size must be at least 1K")
         delimiter = self.delimiter
-        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n\0'):
+        if delimiter is not None and (
+            len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'
+        ):
             raise UsageError("--delimiter takes one ASCII character, not a quote or line ending")
         try:
             "x".encode(self.encoding)
             codecs.lookup_error(self.encoding_errors)
-        except LookupError as error:
+        except (LookupError, ValueError) as error:
             raise UsageError(f"--encoding or --encoding-errors: {error}") from None
         if self.keeps_work and self.output is None:
             raise UsageError("--resume and --incremental need -o: work is kept for an output")
