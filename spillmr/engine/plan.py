@@ -82,7 +82,9 @@ def plan_entries(files: list[InputFile], workers: int, options: Options) -> list
     # Read whole, a stream larger than a worker's share of the input would leave the others idle.
     share = total // (usable_cores() if options.keeps_work else workers)
     largest_whole = options.split_size or max(share * 1.2, 4 * MIB)
-    return list(_entries(files, size, largest_whole, fills=not options.keeps_work))
+    # Whoever sets a split size may count on a smaller file being mapped whole.
+    fills = not (options.keeps_work or options.split_size)
+    return list(_entries(files, size, largest_whole, fills))
 
 
 def _entries(

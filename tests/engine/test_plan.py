@@ -49,3 +49,10 @@ def test_a_resumed_files_cuts_do_not_depend_on_the_file_before_it():
 
     assert cuts(MIB) == cuts(2 * MIB)
     assert len(cuts(MIB)) > 1
+
+
+@pytest.mark.parametrize("options", [{}, {"resume": True}, {"incremental": True}])
+def test_a_file_within_the_given_split_size_is_not_cut(options):
+    files = files_of(*[6 * MIB] * 4)
+    entries = plan_entries(files, 2, Options(output="out", split_size=10 * MIB, **options))
+    assert [(s.start, s.end) for e in entries for s in e.splits] == [(0, 6 * MIB)] * 4
