@@ -27,14 +27,17 @@ def launcher(paths: list[str]) -> Iterator[Callable[[JobRequest, Any, Options, b
     inherited = [int(match[1]) for path in paths if (match := re.fullmatch(r"/dev/fd/(\d+)", path))]
     (their_reading, writing), (reading, their_writing) = os.pipe(), os.pipe()
     theirs = their_reading, their_writing
+    has_job = False
 
     def run(request: JobRequest, inputs: Any, options: Options, durable: bool) -> Any:
+        nonlocal has_job
         from spillmr import fs  # Late, so that the process starts sooner.
         from spillmr.engine import shipping
 
         jobs = jobs_in(request.job) if isinstance(request.job, Job) else []
         modules = shipping.modules_defining([*jobs, options.store, options.partitioner])
         packed = shipping.pack((request, inputs, options, durable, sys.argv), modules)
+        has_job = True
         try:
             with contextlib.suppress(BrokenPipeError):
                 fs.write_all(writing, packed)
@@ -61,5 +64,6 @@ def launcher(paths: list[str]) -> Iterator[Callable[[JobRequest, Any, Options, b
         try:
             yield run
         finally:
-            child.kill()  # It is still there only if it never got a job.
-            child.wait()
+            if not has_job:  # One that has is left to clean up, even after a second Ctrl-C.
+                child.kill()
+                child.wait()

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -270,6 +271,25 @@ def test_ctrl_c_stops_the_job_and_reaches_the_caller(whole_group):
         assert caller.communicate(timeout=60) == ("interrupted\n", "")
     with pytest.raises(ProcessLookupError):
         os.kill(worker, 0)
+    assert cached_files() == []
+
+
+def test_a_second_ctrl_c_leaves_the_job_to_clean_up(monkeypatch):
+    children, wait = [], subprocess.Popen.wait
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def interrupted_wait(child):
+        children.append(child)
+        interrupt()
+
+    monkeypatch.setattr(pickle, "load", interrupt)
+    monkeypatch.setattr(subprocess.Popen, "wait", interrupted_wait)
+    monkeypatch.setattr(subprocess.Popen, "kill", lambda _: pytest.fail("the job was killed"))
+    with pytest.raises(KeyboardInterrupt):
+        spillmr.run("wordcount", "in.txt")
+    wait(children[0])
     assert cached_files() == []
 
 
