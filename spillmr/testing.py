@@ -123,7 +123,7 @@ def _combining_in(rounds: list[Round], job: Job) -> Pipeline:
     def prepare(self: Job, files: list[Any], options: Options) -> None:
         """Only a pipeline's first step is told of the files, but the reducer may need them too."""
         input_files.extend(files)
-        type(job).prepare(self, list(input_files), options)
+        type(job).prepare(self, files or list(input_files), options)
 
     combining = dict.fromkeys(REDUCE_FORMS) | {"reducer": combine}
     first = _changed(job, prepare=prepare, sort_values=False, **combining)
@@ -151,7 +151,7 @@ def _close(want: Any, got: Any) -> bool:
 def _as_files(
     job: Job, records: Any, directory: Path, options: Options
 ) -> Iterator[tuple[str | None, str]]:
-    """Write the records so that, read with these options, they come back as they were given."""
+    """Write the records as the files that these options describe."""
     specs = inputs_of(job)
     by_name = records if isinstance(records, Mapping) else {next(iter(specs)): records}
     for number, (name, given) in enumerate(by_name.items()):

@@ -162,3 +162,14 @@ def test_a_right_combiner_passes_when_the_reducer_uses_the_prepared_files():
             yield key, sum(total for total, _ in values) / self.files
 
     check_combiner(PerFile, READINGS)
+
+
+def test_a_right_combiner_passes_when_prepare_drops_a_file():
+    class FirstFile(RightMean):
+        input_format = "files"
+
+        def prepare(self, files, options):
+            del files[1:]
+
+    assert run_job(FirstFile, ["a 1", "a 3"]) == [("a", 1.0)]
+    check_combiner(FirstFile, ["a 1", "a 3"])

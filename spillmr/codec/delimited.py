@@ -14,8 +14,8 @@ NEWLINE = ord("\n")
 _ONE_OFF_THE_END = np.array([0, 1], np.int32).view(np.int64)
 
 
-def count_byte(data: bytes | Numbers, byte: int) -> int:
-    if isinstance(data, bytes) and len(data) < 10_000:
+def count_byte(data: bytes, byte: int) -> int:
+    if len(data) < 10_000:
         return data.count(byte)
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
 

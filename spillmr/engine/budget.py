@@ -75,9 +75,9 @@ class Budget:
     def record(self) -> int:
         return min(self.share // _COPIES_OF_A_RECORD, LARGEST_RECORD)
 
-    def input_block(self, columnar: bool, as_dicts: bool) -> int:
-        """Python records take many times the bytes that they were read from, and dicts the most."""
-        return min(self.share // 64, 2 * MIB) if columnar else (32 if as_dicts else 128) * KIB
+    def input_block(self, columnar: bool, json: bool) -> int:
+        """Python records take many times the bytes that they were read from, and JSON the most."""
+        return min(self.share // 64, 2 * MIB) if columnar else (32 if json else 128) * KIB
 
     @property
     def python_batch(self) -> int:

@@ -1,4 +1,4 @@
-"""Taking what a job yields: single pairs, in the one loop that runs for each, or whole batches."""
+"""Taking what a job yields: single pairs, or whole batches."""
 
 import time
 from collections.abc import Iterable, Iterator

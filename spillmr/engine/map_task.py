@@ -103,7 +103,7 @@ class _MapTask:
 
     def _wanted(self, mapper: Mapper, reading: Reading) -> Wanted:
         columnar, budget = mapper.columnar, self._work.budget
-        block = budget.input_block(columnar, as_dicts=reading.format == "jsonl")
+        block = budget.input_block(columnar, json=reading.format == "jsonl")
         limits = Limits(4 * KIB if self._work.sampling else block, budget.record)
         return Wanted(columnar, limits, self._reject, self._report.fields_seen)
 

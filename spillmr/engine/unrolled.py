@@ -5,9 +5,9 @@ copied, scanned or transposed later. For `yield key, (7, "text")` it is:
 
     for pair in pairs:
         key, value = pair
-        if type(value) is not tuple or len(value) != 2: return size, [pair]
+        if type(value) is not tuple or len(value) != 2: return size, again(...)
         value0, value1 = value
-        if type(value0) is not int or type(value1) is not str: return size, [pair]
+        if type(value0) is not int or type(value1) is not str: return size, again(...)
         keys.append(key); value0s.append(value0); value1s.append(value1)
         size += len(value1)
         if size > limit: break
@@ -100,7 +100,12 @@ class Shape(NamedTuple):
 
 
 def _misfit_if(condition: str) -> str:
-    return f"if {condition}: return size, [pair]"
+    return f"if {condition}: return size, again(pair, key, value)"
+
+
+def _again(pair: Any, *unpacked: Any) -> list[Any]:
+    """The pair, for another loop to unpack. One that is an iterator has been used up."""
+    return [iter(unpacked) if isinstance(pair, Iterator) else pair]
 
 
 @lru_cache(64)
@@ -110,7 +115,7 @@ def _loop(key: Shape, value: Shape) -> Callable[..., tuple[int, list[Any]]]:
     texts = [name for name, kind in value.variables("value").items() if kind in (str, bytes)]
     body = [
         "try: key, value = pair",
-        "except (TypeError, ValueError): return size, [pair]",
+        "except (TypeError, ValueError): return size, again(pair)",
         *key.checks("key"),
         *value.checks("value"),
         *(f"{name}s.append({name})" for name in kept),
@@ -124,7 +129,7 @@ def _loop(key: Shape, value: Shape) -> Callable[..., tuple[int, list[Any]]]:
         *(f"  {line}" for line in body),
         " return size, []",
     ]
-    made: dict[str, Any] = {}
+    made: dict[str, Any] = {"again": _again}
     exec(compile("\n".join(source), "<spillmr>", "exec"), made)
     return made["loop"]
 

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -72,6 +73,9 @@ class Lister:
             raise InputError(f"cannot read {name}: {error.strerror}") from None
 
     def _files(self, argument: str, reading: Reading) -> list[InputFile]:
+        if argument in ("-", "/dev/stdin") and sys.__stdin__ is None:
+            # By now, its descriptor may belong to a file of ours.
+            raise InputError("cannot read standard input: it is closed")
         if argument == "-":
             return [self._pipe(argument, reading)]
         if os.path.lexists(argument) or not glob.has_magic(argument):

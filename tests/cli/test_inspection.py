@@ -189,6 +189,16 @@ def test_results_for_a_closed_output_are_an_error(name):
     assert done.stderr.count("\n") == 1 and "Bad file descriptor" in done.stderr
 
 
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_a_closed_input_is_not_read_as_an_empty_one(name):
+    done = with_closed(0, "run", "wordcount", name, "-o", "out")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "spillmr: cannot read standard input: it is closed\n",
+    )
+    assert not Path("out").exists()
+
+
 def test_an_error_never_goes_to_standard_output():
     done = with_closed(2, "cat", "gone")
     assert (done.returncode, done.stdout) == (1, "")

@@ -89,3 +89,10 @@ def test_values_that_turn_large_end_their_batch(wrap):
 def test_what_is_not_a_pair_is_refused_after_many_that_were(wrong):
     with pytest.raises(JobError, match="must yield"):
         collected([("a", "b")] * 100 + [wrong])
+
+
+def test_a_pair_that_is_an_iterator_is_unpacked_once():
+    pairs = [(number, number) for number in range(100)] + [(100, 0.5)]
+    assert [pair for batch in collected(map(iter, pairs)) for pair in batch] == pairs
+    with pytest.raises(JobError, match="must yield"):
+        collected(map(iter, [*pairs[:-1], range(5)]))
