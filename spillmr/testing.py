@@ -16,6 +16,7 @@ from spillmr.engine.calls import MAP_FORMS, REDUCE_FORMS, as_generator, inputs_o
 from spillmr.engine.definition import checked_steps
 from spillmr.engine.options import Options
 from spillmr.errors import JobError, UsageError, brief
+from spillmr.inputs.json_records import field_names
 from spillmr.job import Job, Pipeline, as_job
 
 __all__ = ["check_combiner", "run_job"]
@@ -169,14 +170,14 @@ def _write(path: Path, kind: str, rows: list[Any], options: Options) -> None:
     if kind == "parquet":
         import pyarrow.parquet
 
-        columns = {name: [row.get(name) for row in rows] for name in _column_names(rows)}
+        columns = {name: [row.get(name) for row in rows] for name in field_names(rows)}
         pyarrow.parquet.write_table(pyarrow.table(columns), path)
         return
     encoding = options.encoding.removesuffix("-sig")  # Or a byte order mark would be added.
     with path.open("w", encoding=encoding, errors="surrogateescape", newline="") as file:
         if kind in ("csv", "tsv") and rows and isinstance(rows[0], Mapping):
             delimiter = options.delimiter or ("," if kind == "csv" else "\t")
-            writer = csv.DictWriter(file, _column_names(rows), delimiter=delimiter)
+            writer = csv.DictWriter(file, field_names(rows), delimiter=delimiter)
             if not options.no_header:
                 writer.writeheader()
             writer.writerows(rows)
@@ -185,7 +186,3 @@ def _write(path: Path, kind: str, rows: list[Any], options: Options) -> None:
             text = row.decode(encoding, "surrogateescape") if isinstance(row, bytes) else row
             text = text if isinstance(text, str) else json.dumps(text)
             file.write(text if kind == "files" else text.removesuffix("\n") + "\n")
-
-
-def _column_names(rows: list[Any]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))

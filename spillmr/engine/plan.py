@@ -76,7 +76,7 @@ def plan_entries(files: list[InputFile], workers: int, options: Options) -> list
     if options.incremental:
         # A file's tasks must not depend on what other files there are tonight.
         size = options.split_size or 32 * MIB
-        return [entry for file in files for entry in _entries([file], size, 2 * size, False)]
+        return [entry for file in files for entry in _entries([file], size, 2 * size, fills=False)]
     total = sum(map(weight_of, files))
     size = split_size_for(total, workers, options)
     # Read whole, a stream larger than a worker's share of the input would leave the others idle.

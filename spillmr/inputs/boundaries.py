@@ -117,6 +117,8 @@ class Csv(Lines):
         return ends, self._is_edge.take(raw.take(firsts - 1)) | (firsts == 0)
 
     def quoted_spans(self, data: bytes) -> Spans:
+        if b'"' not in data:
+            return np.empty(0, np.intp), np.empty(0, np.intp)
         ends, toggles = self._odd_runs(data)
         if toggles[::2].all():
             return ends[::2], ends[1::2]
