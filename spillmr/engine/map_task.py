@@ -105,7 +105,8 @@ class _MapTask:
         columnar, budget = mapper.columnar, self._work.budget
         block = budget.input_block(columnar, json=reading.format == "jsonl")
         limits = Limits(4 * KIB if self._work.sampling else block, budget.record)
-        return Wanted(columnar, limits, self._reject, self._report.fields_seen)
+        seen, scratch = self._report.fields_seen, self._work.storage.scratch
+        return Wanted(columnar, limits, self._reject, seen, budget.share, scratch)
 
     def _step_batches(self, output: StepOutput, mapper: Mapper) -> Iterator[tuple[Batch, float]]:
         storage, before = self._work.storage, output.rows_before

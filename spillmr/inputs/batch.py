@@ -34,6 +34,10 @@ class Wanted(msgspec.Struct):
     reject: Reject
     fields_seen: dict[str, set[str]] = {}
     """JSON fields by input. Only after every task is a wanted one known to be nowhere."""
+    share: int = 0
+    """The memory of the task's worker, of which a reader may take a part; 0 outside a task."""
+    scratch: str = ""
+    """Where a reader may keep files while the task runs."""
 
 
 def record_batch(columns: Sequence[Column], names: Sequence[str], size: int) -> pa.RecordBatch:
