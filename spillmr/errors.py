@@ -2,6 +2,7 @@
 
 import os
 import signal
+from typing import Any
 
 _PACKAGE_DIRECTORY = os.path.dirname(__file__) + os.sep
 
@@ -88,6 +89,11 @@ def brief(value: object, limit: int = 80) -> str:
     """A repr that is short enough for a message."""
     text = repr(value[: limit + 1] if isinstance(value, str | bytes) else value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def printable(value: Any) -> Any:
+    """A file's name may hold bytes that JSON cannot."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def describe_exit(code: int | None) -> str:

@@ -28,7 +28,7 @@ from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.phase import PhaseResult
 from spillmr.engine.plan import plan_entries
 from spillmr.engine.schedulers import open_scheduler
-from spillmr.engine.skipped import skipped_message, skipped_records
+from spillmr.engine.skipped_listing import SkippedListing
 from spillmr.engine.statistics import statistics_of
 from spillmr.engine.step import Step, StepResult, spills_of
 from spillmr.engine.tasks import Report
@@ -142,13 +142,15 @@ class _Run:
         some_inputs = inputs[:: len(inputs) // 100 + 1]
         scheduler.check_sees([directories.runs, directories.parts], some_inputs)
         local = request.own_process and "://" not in str(choice)
+        monitor = Monitor(memory, directories.runs, self._reporter, local, self._steps)
+        self._stack.callback(monitor.conclude)
         self._context = RunContext(
             options,
             scheduler,
             budget,
             Storage(self._open_store(), directories.runs, budget.run_block),
             self._kept.journal,
-            Monitor(memory, directories.runs, self._reporter, local),
+            monitor,
             self._reporter,
             spill_limit,
         )
@@ -176,6 +178,8 @@ class _Run:
 
     def _run_steps(self) -> list[StepResult]:
         results = self._kept.finished_steps(len(self._steps))
+        if not all(report.skipped.is_intact() for each in results for report in each.map.reports):
+            results = []
         if results:
             self._refuse_empty(results[0].map)
         while len(results) < len(self._steps):
@@ -186,7 +190,7 @@ class _Run:
         context, number = self._context, len(earlier)
         job, identity = self._steps[number], self._kept.step_identity(number)
         label = f"{type(job).__name__} " if len(self._steps) > 1 else ""
-        skipped = sum(len(report.skipped) for each in earlier for report in each.map.reports)
+        skipped = sum(report.skipped.count for each in earlier for report in each.map.reports)
         errors_left = self._options.max_errors - skipped
         step = Step(context, job, self._partitionings[number], identity, label, errors_left)
         if earlier:
@@ -194,8 +198,10 @@ class _Run:
         else:
             mapped = step.map_files(self._entries, self._kept.identities)
             self._refuse_empty(mapped)
+        context.monitor.consider(mapped.reports)
         last = number == len(self._steps) - 1
         reduced = step.reduce(mapped, self._final_output() if last else Output(None, None))
+        context.monitor.consider(reduced.reports)
         result = StepResult(type(job).__name__, mapped, reduced)
         self._kept.commit_step(number, result)
         context.monitor.sample_scratch()
@@ -212,11 +218,9 @@ class _Run:
         read = set().union(*(report.inputs_read for report in reports))
         for name in sorted({file.reading.input_name for file in self._files} - read):
             which = f"input {name!r}" if name else "the input"
-            skipped = [
-                s for r in reports for s in r.skipped if s[0].file.reading.input_name == name
-            ]
-            if skipped:
-                place, cause = skipped[0]
+            skipped = (each for report in reports for each in report.skipped.records())
+            if first := next((s for s in skipped if s[0].file.reading.input_name == name), None):
+                place, cause = first
                 raise InputError(
                     f"{which} has no records but skipped ones, so {destination.name} was left "
                     f"as it is; the first is {place}: {cause}"
@@ -240,17 +244,19 @@ class _Run:
         directory = destination.name if destination and not destination.file_format else None
         written = outcome.written_parts(self._directories.parts) if directory else reports
         self._reporter.stop()
-        skipped = skipped_records(results)
+        by_task = [report.skipped for step in results for report in step.map.reports]
+        skipped = SkippedListing(by_task, self._context.storage, self._context.budget)
         self._hand_over(outcome)
         if destination and not directory:
             outcome.stage_file(staged)
         statistics = self._statistics(results, written)
         if directory:
             outcome.stage_directory(staged, written, self._files, skipped, statistics)
+        warning = skipped.message(directory) if skipped.count else None
         if destination:
             self._publish(destination)
-        if skipped:
-            self._reporter.warn(skipped_message(skipped, directory))
+        if warning:
+            self._reporter.warn(warning)
         return statistics
 
     def _hand_over(self, outcome: Outcome) -> None:

@@ -15,7 +15,9 @@ from spillmr.codec.columns import to_python
 from spillmr.engine.context import RunContext
 from spillmr.engine.output import FormatWork, Output, read_pairs
 from spillmr.engine.reduce_forms import pairs_of
+from spillmr.engine.skipped_listing import SkippedListing
 from spillmr.engine.tasks import Report, Task
+from spillmr.errors import printable
 from spillmr.inputs.reading import InputFile
 from spillmr.job import Job
 from spillmr.results import manifest
@@ -94,7 +96,7 @@ class Outcome:
         path: str,
         written: list[Report],
         files: list[InputFile],
-        skipped: list[dict[str, Any]],
+        skipped: SkippedListing,
         statistics: dict[str, Any],
     ) -> None:
         durable, output_format = self.output.durable, self.output.format
@@ -103,9 +105,6 @@ class Outcome:
         with fs.writing_in(os.path.dirname(path)):
             os.makedirs(index_directory)
             parts = [self._place_part(path, n, r) for n, r in enumerate(written) if r.part]
-            listing = msgspec.json.Encoder().encode_lines(skipped)
-            if skipped:
-                fs.write_file(os.path.join(path, manifest.SKIPPED), [listing], durable)
             options = self.context.options.described()
             described = manifest.Manifest(
                 spillmr=spillmr.__version__,
@@ -122,7 +121,7 @@ class Outcome:
                 named_columns=self.columns.named,
                 key_types=self._key_types(),
                 parts=parts,
-                skipped=manifest.Span.of(listing) if skipped else None,
+                skipped=skipped.write(path, durable),
                 statistics=statistics,
             )
             manifest.write_manifest(path, described, durable)
@@ -146,8 +145,3 @@ class Outcome:
         place(written.path, os.path.join(directory, part.name))
         place(written.index_path, os.path.join(directory, part.index_name))
         return part
-
-
-def printable(value: Any) -> Any:
-    """A file's name may hold bytes that JSON cannot."""
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

@@ -19,6 +19,7 @@ from spillmr.engine.combine import combining_of, map_side_fold
 from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.sampling import Sampling
 from spillmr.engine.selecting import order_bytes
+from spillmr.engine.skipped import SkipLog
 from spillmr.engine.tasks import Progress, Report, Task, Work
 from spillmr.errors import (
     BadRecord,
@@ -64,11 +65,6 @@ class MapWork(Work):
         _MapTask(self, task, report, progress).run()
 
 
-def too_many_errors(place: Place, cause: str, allowed: int) -> InputError:
-    more = f"\nThat is more bad records than --max-errors {allowed} allows." if allowed else ""
-    return InputError(f"{place}: {cause}{more}")
-
-
 class _MapTask:
     def __init__(self, work: MapWork, task: Task, report: Report, progress: Progress) -> None:
         self._work, self._task, self._report, self._progress = work, task, report, progress
@@ -79,6 +75,7 @@ class _MapTask:
         sizes = TableSizes(work.table, budget.largest_table, budget.hash_window)
         self._spiller = Spiller(work.storage, layout, combining, sizes)
         self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS, key_columns=True)
+        self._log = SkipLog(work.storage.scratch, work.max_errors)
         self._done = self._done_before = 0.0
         self._sources: list[Place] = []
         """The first and the last record that the pairs at hand may have come from."""
@@ -97,6 +94,7 @@ class _MapTask:
                 if self._report.keys > before:
                     self._report.inputs_read.add(reading.input_name)
         report = self._report
+        report.skipped = self._log.close()
         report.spills, report.rows_in = self._spiller.close(), self._spiller.rows_in
         report.rows_out = sum(spill.rows for spill in report.spills)
         self._check_spills()
@@ -106,7 +104,7 @@ class _MapTask:
         block = budget.input_block(columnar, json=reading.format == "jsonl")
         limits = Limits(4 * KIB if self._work.sampling else block, budget.record)
         seen, scratch = self._report.fields_seen, self._work.storage.scratch
-        return Wanted(columnar, limits, self._reject, seen, budget.share, scratch)
+        return Wanted(columnar, limits, self._log.reject, seen, budget.share, scratch)
 
     def _step_batches(self, output: StepOutput, mapper: Mapper) -> Iterator[tuple[Batch, float]]:
         storage, before = self._work.storage, output.rows_before
@@ -237,12 +235,7 @@ class _MapTask:
     def _skip_mapped(self, place: Place, error: ValueError) -> None:
         self._report.keys -= 1
         named = "" if isinstance(error, BadRecord) else f"{type(error).__name__}: "
-        self._reject(place, f"{named}{error}")
-
-    def _reject(self, place: Place, cause: str) -> None:
-        if len(self._report.skipped) >= self._work.max_errors:
-            raise too_many_errors(place, cause, self._work.max_errors)
-        self._report.skipped.append((place, cause[:300]))
+        self._log.reject(place, f"{named}{error}")
 
     def _emit(self, keys: Values, values: Values) -> None:
         work, column = self._work, to_column(values)

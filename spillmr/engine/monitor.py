@@ -6,20 +6,25 @@ import time
 
 from spillmr.engine.events import Reporter
 from spillmr.engine.machine import proportional_memory
-from spillmr.engine.tasks import Task
+from spillmr.engine.tasks import Report, Task
+from spillmr.job import Job
 from spillmr.units import format_size
 
 _SHARE_OF_TIME = 0.01
 _LEAST_INTERVAL = 0.25
+_COPIES = 12
+"""How many times over a value may be held on its way through a task."""
 
 
 class Monitor:
-    def __init__(self, memory: int, scratch: str, reporter: Reporter, own_process: bool) -> None:
+    def __init__(
+        self, memory: int, scratch: str, reporter: Reporter, own_process: bool, jobs: list[Job]
+    ) -> None:
         self.peak_memory = self.peak_scratch = self.scratch_in_use = 0
         self.memory, self._scratch, self._reporter = memory, scratch, reporter
-        self._own_process = own_process
+        self._own_process, self._jobs = own_process, jobs
         self._due = time.monotonic() + _LEAST_INTERVAL
-        self._warned = False
+        self._largest, self._bulkiest = "", (0, "")
 
     def sample(self, workers: dict[int, Task | None], now_or_never: bool = False) -> None:
         began = time.monotonic()
@@ -40,11 +45,28 @@ class Monitor:
 
     def note(self, largest: str, held: int) -> None:
         """The run held at least this much, and `largest` the most of it."""
-        self.peak_memory = max(self.peak_memory, held)
-        if held > self.memory and self._own_process and not self._warned:
-            self._warned = True
+        if held > self.peak_memory:
+            if self.peak_memory <= self.memory < held:
+                self._reporter.log(f"over --memory, most of it in {largest}")
+            self.peak_memory, self._largest = held, largest
+
+    def consider(self, reports: list[Report]) -> None:
+        """Learn from finished tasks what, other than the job's code, may have taken the memory."""
+        self._bulkiest = max([self._bulkiest, *(r.bulkiest for r in reports if not r.reused)])
+
+    def conclude(self) -> None:
+        """Warn if the ceiling was passed. Only now is the peak known."""
+        if self.peak_memory > self.memory and self._own_process:
+            self._reporter.stop()
             self._reporter.warn(
-                f"the job held {format_size(held)}, over --memory {format_size(self.memory)}; "
-                f"most of it in {largest}. spillmr bounds its own buffers, "
-                "but not what the job's own code keeps"
+                f"the job held {format_size(self.peak_memory)}, over --memory "
+                f"{format_size(self.memory)}; most of it in {self._largest}. {self._cause()}"
             )
+
+    def _cause(self) -> str:
+        size, what = self._bulkiest
+        if size * _COPIES >= self.peak_memory - self.memory and size > self.memory // 64:
+            return f"The likely cause is {what}, of {format_size(size)}; raise --memory"
+        if all(type(job).__module__.startswith("spillmr.") for job in self._jobs):
+            return "The input needs more than spillmr planned for; raise --memory"
+        return "spillmr bounds its own buffers, but not what the job's own code keeps"

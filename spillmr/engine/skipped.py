@@ -1,33 +1,102 @@
-"""The records that `--max-errors` skipped, as the user is told of them."""
+"""The records that `--max-errors` skips, as a map task notes them in scratch."""
 
 import os
-from typing import Any
+import pickle
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
-from spillmr.engine.finish import printable
-from spillmr.engine.step import StepResult
-from spillmr.inputs.places import numbers_in_file
-from spillmr.results.manifest import SKIPPED
+import msgspec
 
-_SHOWN = 20
+from spillmr import fs
+from spillmr.errors import DamagedError, InputError
+from spillmr.inputs.places import Place
 
-
-def skipped_records(results: list[StepResult]) -> list[dict[str, Any]]:
-    """The file, line and cause of each, in input order."""
-    skipped = [each for step in results for report in step.map.reports for each in report.skipped]
-    numbers = numbers_in_file([place for place, _ in skipped])
-    records: list[dict[str, Any]] = [
-        {"file": printable(place.file.path), "line": number, "cause": printable(cause)}
-        for (place, cause), number in zip(skipped, numbers, strict=True)
-    ]
-    ranks = {path: rank for rank, path in enumerate(dict.fromkeys(r["file"] for r in records))}
-    return sorted(records, key=lambda record: (ranks[record["file"]], record["line"]))
+_LONGEST_CAUSE = 300
+_RECORDS_IN_A_BLOCK = 2048
 
 
-def skipped_message(skipped: list[dict[str, Any]], result_directory: str | None) -> str:
-    message = f"skipped {len(skipped):,} bad record{'s' * (len(skipped) > 1)}"
-    if result_directory:
-        return f"{message}; see {os.path.join(result_directory, SKIPPED)}"
-    lines = [f"{each['file']}, line {each['line']}: {each['cause']}" for each in skipped[:_SHOWN]]
-    if len(skipped) > _SHOWN:
-        lines.append("... (a result directory lists them all)")
-    return "\n  ".join([f"{message}:", *lines])
+class Stretch(NamedTuple):
+    """Skipped records whose places differ only in their number."""
+
+    origin: Place
+    """The place with the number 0."""
+    numbers: list[int]
+    causes: list[str]
+
+
+class Skipped(msgspec.Struct):
+    """What one task skipped. Its size does not depend on how many records that was."""
+
+    count: int = 0
+    path: str | None = None
+    """A file of pickled lists of `Stretch`, in the order that the task met the records."""
+    checksum: str | None = None
+
+    def files(self) -> list[str]:
+        return [self.path] if self.path else []
+
+    def is_intact(self) -> bool:
+        return self.path is None or fs.checksum(self.path) == self.checksum
+
+    def stretches(self) -> Iterator[Stretch]:
+        if self.path is None:
+            return
+        if not self.is_intact():
+            raise DamagedError(
+                f"checksum mismatch in {self.path}: scratch was damaged after it was written"
+            )
+        with open(self.path, "rb") as file:
+            while file.peek(1):
+                yield from pickle.load(file)
+
+    def records(self) -> Iterator[tuple[Place, str]]:
+        for origin, numbers, causes in self.stretches():
+            for number, cause in zip(numbers, causes, strict=True):
+                yield msgspec.structs.replace(origin, number=number), cause
+
+    def check(self, left: int, allowed: int) -> None:
+        """Fail on the first record that is one too many, when `left` more may be skipped."""
+        if self.count > left:
+            raise too_many_errors(*next(islice(self.records(), left, None)), allowed)
+
+
+def too_many_errors(place: Place, cause: str, allowed: int) -> InputError:
+    more = f"\nThat is more bad records than --max-errors {allowed} allows." if allowed else ""
+    return InputError(f"{place}: {cause}{more}")
+
+
+class SkipLog:
+    """Writes a task's `Skipped`."""
+
+    def __init__(self, scratch: str, allowed: int) -> None:
+        self._scratch, self._allowed = scratch, allowed
+        self._skipped = Skipped()
+        self._held: list[Stretch] = []
+
+    def reject(self, place: Place, cause: str) -> None:
+        skipped, held = self._skipped, self._held
+        if skipped.count >= self._allowed:
+            raise too_many_errors(place, cause, self._allowed)
+        origin = msgspec.structs.replace(place, number=0)
+        if not held or held[-1].origin != origin:
+            held.append(Stretch(origin, [], []))
+        held[-1].numbers.append(place.number)
+        held[-1].causes.append(cause[:_LONGEST_CAUSE])
+        skipped.count += 1
+        if skipped.count % _RECORDS_IN_A_BLOCK == 0:
+            self._flush()
+
+    def _flush(self) -> None:
+        path = self._skipped.path or os.path.join(self._scratch, fs.unique_name("skipped"))
+        with fs.writing_in(self._scratch), open(path, "ab") as file:
+            pickle.dump(self._held, file)
+        self._skipped.path = path
+        self._held.clear()
+
+    def close(self) -> Skipped:
+        if self._held:
+            self._flush()
+        if self._skipped.path:
+            self._skipped.checksum = fs.checksum(self._skipped.path)
+        return self._skipped

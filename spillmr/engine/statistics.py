@@ -76,7 +76,7 @@ def _step_figures(steps: list[StepResult]) -> dict[str, Any]:
 def _phase_figures(phases: list[PhaseResult]) -> dict[str, Any]:
     reports = [report for phase in phases for report in phase.reports]
     seconds = [report.seconds for report in reports if not report.reused]
-    processed, failed = sum(r.keys for r in reports), sum(len(r.skipped) for r in reports)
+    processed, failed = sum(r.keys for r in reports), sum(r.skipped.count for r in reports)
     return {
         "seconds": round(sum(phase.seconds for phase in phases), 4),
         "keys_total": processed + failed,

@@ -13,7 +13,7 @@ from spillmr.engine.calls import inputs_of, running
 from spillmr.engine.context import RunContext
 from spillmr.engine.fingerprint import digest
 from spillmr.engine.machine import memory_limit
-from spillmr.engine.map_task import MapWork, StepOutput, check_fits_in_memory, too_many_errors
+from spillmr.engine.map_task import MapWork, StepOutput, check_fits_in_memory
 from spillmr.engine.output import Output
 from spillmr.engine.partitioning import LETTERS, Partitioning
 from spillmr.engine.phase import PhaseResult
@@ -166,11 +166,8 @@ class Step:
         for split in task.input if isinstance(task.input, list) else ():
             if split.chunk:
                 fs.remove(split.chunk.path)
-        if len(report.skipped) > self.errors_left:
-            raise too_many_errors(
-                *report.skipped[self.errors_left], self.context.options.max_errors
-            )
-        self.errors_left -= len(report.skipped)
+        report.skipped.check(self.errors_left, self.context.options.max_errors)
+        self.errors_left -= report.skipped.count
         self._spilled += sum(spill.size for spill in report.spills)
         if self.context.spill_limit is not None:
             check_fits_in_memory(self._spilled, self.context.spill_limit)

@@ -16,8 +16,8 @@ from spillmr.engine.calls import running
 from spillmr.engine.fingerprint import loaded_code
 from spillmr.engine.machine import peak_resident_memory
 from spillmr.engine.profiler import profiling
+from spillmr.engine.skipped import Skipped
 from spillmr.errors import RecordTooLargeError
-from spillmr.inputs.places import Place
 from spillmr.job import Job, TaskContext, set_context, take_counters
 from spillmr.results.survey import Survey
 from spillmr.results.writer import WrittenPart
@@ -52,11 +52,13 @@ class Report(msgspec.Struct, kw_only=True):
     code: dict[str, str] = {}
     profile: dict[str, float] = {}
     peak_memory: int = 0
+    bulkiest: tuple[int, str] = (0, "")
+    """The most bytes that the engine held in one piece for this task, and what they were."""
     reused: bool = False
     too_large: RecordTooLargeError | None = None
     """The task did nothing: it met a record that needs a larger share of memory."""
 
-    skipped: list[tuple[Place, str]] = []
+    skipped: Skipped = msgspec.field(default_factory=Skipped)
     inputs_read: set[str] = set()
     """The named inputs that gave it a record."""
     fields_seen: dict[str, set[str]] = {}
@@ -76,13 +78,14 @@ class Report(msgspec.Struct, kw_only=True):
 
     def files(self) -> list[str]:
         """What kept work needs in scratch."""
-        return [*(spill.handle for spill in self.spills), *self.checksums]
+        return [*(spill.handle for spill in self.spills), *self.checksums, *self.skipped.files()]
 
     def is_intact(self) -> bool:
         try:
             whole = all(os.path.getsize(spill.handle) == spill.size for spill in self.spills)
         except OSError:
             return False
+        whole = whole and self.skipped.is_intact()
         return whole and all(fs.checksum(path) == known for path, known in self.checksums.items())
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import spillmr
+from spillmr.engine.step import Step
 from spillmr.errors import InputError, JobError, OutputError
 from spillmr.results.destination import Destination
 from tests.running import run, write
@@ -116,3 +117,27 @@ def test_a_line_that_cannot_be_decoded_is_skipped_with_exit_code_0():
     done = cli("run", "wordcount", write("a.txt", b"one\ncaf\xe9 two\none\n"), "--max-errors", 1)
     assert done.stdout == "one\t2\n"
     assert "a.txt, line 2" in done.stderr
+
+
+def test_many_are_listed_in_order_whoever_rejected_them(monkeypatch):
+    monkeypatch.setattr("spillmr.engine.skipped_listing._TABLE", 100_000)
+    monkeypatch.setattr("spillmr.engine.skipped_listing._ORIGINS_AT_A_TIME", 3)
+    lines = b"1\nn/a\n\xff\n" * 4000
+    files = [write("z.txt", lines), write("a.txt", lines)]
+    result = run(Total, files, output="out", split_size="16K", max_errors=16_000)
+    assert dict(result) == {"seen": 8000, "total": 8000}
+    bad = [n for n in range(1, 12_001) if n % 3 != 1]
+    listed = [(each["file"], each["line"]) for each in result.skipped]
+    assert listed == [(name, n) for name in ("z.txt", "a.txt") for n in bad]
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_kept_list_of_skipped_records_that_was_damaged_is_made_again(monkeypatch, finished):
+    def fail(*_):
+        raise OutputError("cannot go on")
+
+    with monkeypatch.context() as patch, pytest.raises(OutputError):
+        patch.setattr(*((Destination, "publish") if finished else (Step, "reduce")), fail)
+        total(resume=True)
+    next(Path().rglob("skipped-*")).write_bytes(b"")
+    assert_exact(total(resume=True))

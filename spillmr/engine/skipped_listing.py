@@ -1,0 +1,95 @@
+"""The skipped records of a whole run, as the user is told of them: by file, then by line.
+
+There may be more of them than fit in memory, so they are sorted as any other rows are.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from spillmr import fs
+from spillmr.engine.budget import Budget
+from spillmr.engine.skipped import Skipped, Stretch
+from spillmr.errors import printable
+from spillmr.inputs.places import numbers_in_file
+from spillmr.results.manifest import SKIPPED, Span
+from spillmr.shuffle.merge import Merger
+from spillmr.shuffle.rows import Rows
+from spillmr.shuffle.runs import Storage
+from spillmr.shuffle.spiller import Combining, Layout, Spiller, TableSizes
+from spillmr.shuffle.stores import LocalDisk
+from spillmr.units import MIB
+
+_SHOWN = 20
+_RECORDS_AT_A_TIME = 4096
+_ORIGINS_AT_A_TIME = 32_768
+"""Each such group has its files' lines counted from their start."""
+_TABLE = 4 * MIB
+
+
+class _Record(msgspec.Struct, gc=False):
+    file: str
+    line: int
+    cause: str
+
+
+class SkippedListing:
+    def __init__(self, tasks: list[Skipped], storage: Storage, budget: Budget) -> None:
+        """The inputs are read now, to count their lines, and not again."""
+        self.count = sum(task.count for task in tasks)
+        self._storage, self._budget = replace(storage, store=LocalDisk()), budget.among(1)
+        spiller = Spiller(self._storage, Layout(), Combining(), TableSizes(_TABLE, _TABLE, _TABLE))
+        records = _records(tasks)
+        ranks: dict[str, int] = {}
+        while some := list(islice(records, _RECORDS_AT_A_TIME)):
+            order = [(ranks.setdefault(each.file, len(ranks)), each.line) for each in some]
+            keys = pa.array(np.array(order, ">u8").view("V16").ravel().tolist(), pa.binary())
+            spiller.add(Rows.of(keys, pa.array(map(msgspec.json.encode, some), pa.binary())))
+        self._spills = spiller.close()
+
+    def _lines(self) -> Iterator[list[bytes]]:
+        fan_in = self._budget.fan_in([spill.heaviest_block for spill in self._spills])
+        runs = [self._storage.read(spill) for spill in self._spills]
+        for batch in Merger(self._storage, fan_in, _TABLE).merge(runs):
+            yield batch.values().to_pylist()
+
+    def write(self, directory: str, durable: bool) -> Span | None:
+        """Write the result's list, if there is anything to put in it."""
+        if not self.count:
+            return None
+        hasher = xxhash.xxh3_64()
+        with fs.NewFile(os.path.join(directory, SKIPPED), durable) as file:
+            for lines in self._lines():
+                hasher.update(data := b"\n".join([*lines, b""]))
+                file.write(data)
+        return Span(0, file.size, hasher.hexdigest())
+
+    def message(self, result_directory: str | None) -> str:
+        message = f"skipped {self.count:,} bad record{'s' * (self.count > 1)}"
+        if result_directory:
+            return f"{message}; see {os.path.join(result_directory, SKIPPED)}"
+        first = islice(chain.from_iterable(self._lines()), _SHOWN)
+        shown = (msgspec.json.decode(line, type=_Record) for line in first)
+        lines = [f"{each.file}, line {each.line}: {each.cause}" for each in shown]
+        if self.count > _SHOWN:
+            lines.append("... (a result directory lists them all)")
+        return "\n  ".join([f"{message}:", *lines])
+
+
+def _records(tasks: list[Skipped]) -> Iterator[_Record]:
+    def stretches() -> Iterator[Stretch]:
+        return chain.from_iterable(task.stretches() for task in tasks)
+
+    origins = (stretch.origin for stretch in stretches())
+    groups = iter(lambda: list(islice(origins, _ORIGINS_AT_A_TIME)), [])
+    starts = chain.from_iterable(map(numbers_in_file, groups))
+    for (origin, numbers, causes), start in zip(stretches(), starts, strict=True):
+        file = printable(origin.file.path)
+        for number, cause in zip(numbers, causes, strict=True):
+            yield _Record(file, start + number, printable(cause))
