@@ -15,12 +15,13 @@ import xxhash
 
 from spillmr import fs
 from spillmr.errors import OutputBusyError, OutputError
+from spillmr.units import format_duration
 
 ROOT_NAME = ".spillmr"
 _NAME = re.compile(r"spillmr-[0-9a-f]{16}")
 _KEEP_SECONDS = 35 * 24 * 3600  # Longer than the gap between runs of a monthly job.
 _LOCK_ATTEMPTS = 20
-_LOCK, _KEEP = "lock", "keep"
+_LOCK, _HOLDER, _KEEP = "lock", "holder", "keep"
 _OUTPUT, _PREVIOUS = "output", "previous"
 """During a swap in two steps: a link to the output, and the result that it held."""
 
@@ -41,6 +42,7 @@ class Workspace:
         with fs.writing_in(self.root):
             self._lock = self._claim(output)
             try:
+                self._sign()
                 _restore_previous(self.path)
                 self._sweep()
             except BaseException:
@@ -56,7 +58,19 @@ class Workspace:
             time.sleep(0.01)
         if lock := self._try_to_claim():
             return lock
-        raise OutputBusyError(f"another run is writing {output or self.path}")
+        raise OutputBusyError(f"another run is writing {output or self.path}{self._holder()}")
+
+    def _sign(self) -> None:
+        """Say who holds the lock. A full disk must not stop the run that may free it."""
+        with contextlib.suppress(OSError), open(os.path.join(self.path, _HOLDER), "w") as file:
+            file.write(f"process {os.getpid()} on {os.uname().nodename}")
+
+    def _holder(self) -> str:
+        with contextlib.suppress(OSError), open(os.path.join(self.path, _HOLDER)) as file:
+            age = max(round(time.time() - os.fstat(file.fileno()).st_mtime), 0)
+            if holder := file.read():
+                return f": {holder}, started {format_duration(age)} ago"
+        return ""
 
     def _try_to_claim(self) -> fs.Lock | None:
         self._make_root()
@@ -92,7 +106,7 @@ class Workspace:
     def clear(self, *spared: str) -> None:
         """Remove what runs have put here, but for the names given."""
         _restore_previous(self.path)
-        fs.clear(self.path, {_LOCK, _KEEP, *spared})
+        fs.clear(self.path, {_LOCK, _HOLDER, _KEEP, *spared})
 
     @property
     def is_kept(self) -> bool:

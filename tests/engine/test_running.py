@@ -1,10 +1,12 @@
 """What happens to real processes under real signals and limits."""
 
 import os
+import re
 import resource
 import signal
 import stat
 import sys
+import time
 import weakref
 from functools import partial
 from pathlib import Path
@@ -195,7 +197,10 @@ def test_one_output_has_one_run_but_a_scratch_root_has_many():
     with stalled("-o", "out", "--scratch", "shared") as first:
         spills = set(Path("shared").glob("*/runs/spill-*"))
         os.symlink(".", "alias")
-        assert "another run" in cli(*RUN, "-o", "alias/out", code=75).stderr
+        (holder,) = Path(".spillmr").glob("*/holder")
+        os.utime(holder, (0, time.time() - 2 * 3600 - 5 * 60))
+        refusal = cli(*RUN, "-o", "alias/out", code=75).stderr
+        assert re.search(f"another run .*: process {first.pid} on .*, started 2h 5m", refusal)
         assert dict(run("job.py", "in.txt", output="other", scratch="shared")) == COUNTS
         assert spills and all(path.exists() for path in spills)
         assert first.poll() is None
