@@ -5,6 +5,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import re
 import shutil
 import sys
 from collections.abc import Container, Iterable, Iterator
@@ -12,7 +13,7 @@ from typing import Any, Self
 
 import xxhash
 
-from spillmr.errors import DamagedError, OutputError
+from spillmr.errors import DamagedError, OutputError, UsageError
 from spillmr.units import MIB
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -23,6 +24,13 @@ _CACHED_BYTES = 48 * MIB
 _SYNC_FILE_RANGE_WRITE = 2
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2  # Linux's flag; macOS's RENAME_SWAP has the same value.
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:_-]+:/")  # One slash is all that pathlib leaves.
+
+
+def refuse_url(path: str, advice: str) -> None:
+    """To the system, `s3://bucket` is a folder inside one named `s3:`."""
+    if _URL.match(path):
+        raise UsageError(f"{path} is a URL, but spillmr takes only local paths; {advice}")
 
 
 def unique_name(prefix: str) -> str:

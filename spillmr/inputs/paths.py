@@ -6,12 +6,12 @@ import re
 import stat
 import sys
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 import msgspec
 
 from spillmr import fs
 from spillmr.errors import InputError, UsageError
+from spillmr.inputs.globs import SKIPPED_PREFIXES, Identity, expand, identity_of
 from spillmr.inputs.reading import (
     COMPRESSIONS,
     TABLE_FORMATS,
@@ -46,15 +46,6 @@ def _by_length(match: re.Match[str]) -> str:
     return f"{len(digits):03d}{digits}"
 
 
-def _is_unasked(path: str, pattern: str) -> bool:
-    """Whether a wildcard matched a leading underscore, as in `_SUCCESS` or `_temporary/`."""
-    asked = [part for part in pattern.split(os.sep) if part.startswith("_")]
-    return any(
-        name.startswith("_") and not any(fnmatchcase(name, part) for part in asked)
-        for name in path.split(os.sep)
-    )
-
-
 class Lister:
     """Lists input files, keeping clear of the run's own output and scratch."""
 
@@ -69,8 +60,10 @@ class Lister:
         try:
             return self._files(argument, reading)
         except OSError as error:
-            name = error.filename or argument
-            raise InputError(f"cannot read {name}: {error.strerror}") from None
+            name, cause = error.filename or argument, error.strerror
+            if isinstance(error, FileNotFoundError) and os.path.islink(name):
+                cause = f"it is a link to {os.readlink(name)}, which is missing"
+            raise InputError(f"cannot read {name}: {cause}") from None
 
     def _files(self, argument: str, reading: Reading) -> list[InputFile]:
         if argument in ("-", "/dev/stdin") and sys.__stdin__ is None:
@@ -78,6 +71,8 @@ class Lister:
             raise InputError("cannot read standard input: it is closed")
         if argument == "-":
             return [self._pipe(argument, reading)]
+        if "://" in argument or not os.path.lexists(argument):
+            fs.refuse_url(argument, "download or mount it, or pipe it in")
         if os.path.lexists(argument) or not glob.has_magic(argument):
             if self._output and fs.is_inside(os.path.realpath(argument), self._output):
                 raise self._is_output(argument)
@@ -91,9 +86,8 @@ class Lister:
             return found
         found = [
             file
-            for path in sorted(glob.glob(argument, recursive=True), key=natural_order)
-            if not _is_unasked(path, argument)
-            and not ("**" in argument and os.path.isdir(path))  # Its files are matched too.
+            for path in sorted(expand(argument, self._is_own), key=natural_order)
+            if not ("**" in argument and os.path.isdir(path))  # Its files are matched too.
             and not self._is_own(path)
             for file in self._named(path, reading)
         ]
@@ -116,17 +110,17 @@ class Lister:
         if is_result(path):
             yield from self._parts(path, reading)
         elif stat.S_ISDIR(status.st_mode):
-            yield from self._directory(path, reading, {(status.st_dev, status.st_ino)})
+            yield from self._directory(path, reading, {identity_of(status)})
         elif stat.S_ISREG(status.st_mode) and not path.startswith(_READ_AS_PIPES):
             yield self._file(path, status, reading)
         else:
             yield self._pipe(path, reading)
 
     def _directory(
-        self, directory: str, reading: Reading, above: set[tuple[int, int]]
+        self, directory: str, reading: Reading, above: set[Identity]
     ) -> Iterator[InputFile]:
         for name in sorted(os.listdir(directory), key=natural_order):
-            if name.startswith((".", "_")):
+            if name.startswith(SKIPPED_PREFIXES):
                 continue
             path = os.path.join(directory, name)
             status = os.lstat(path)
@@ -135,7 +129,7 @@ class Lister:
                 if self._is_own(path):
                     continue
                 status = os.stat(path)
-            identity = status.st_dev, status.st_ino
+            identity = identity_of(status)
             if stat.S_ISREG(status.st_mode):
                 yield self._file(path, status, reading)
             elif self._recursive and is_result(path):
