@@ -8,13 +8,14 @@ from typing import Any, NoReturn
 
 from spillmr.engine.options import Options
 from spillmr.errors import UsageError
-from spillmr.results.destination import Destination
+from spillmr.results.destination import Destination, check_local
 from spillmr.results.result import Result
 from spillmr.workspace import Workspace, cache_root
 
 
 def result_of(execute: Callable[[Options, bool], Any], options: Options) -> Result:
     """`execute` is given the options and whether the result must be durable. It runs the job."""
+    check_local(options.output, options.scratch)
     temporary = None
     if options.output is None and not options.sample:
         temporary = Workspace(options.scratch or cache_root())

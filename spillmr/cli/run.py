@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,9 @@ quoted glob, a result directory, a pipe, or - for standard input.
 \b
 Built-in jobs (`spillmr run JOB --help` shows a job's own options):
 """ + "\n".join(f"  {name:<11}{text}" for name, text in SUMMARIES.items())
+
+_AMOUNTS = ("N", "SIZE", "DURATION")
+"""Of these the last one given counts, so that a wrapper script's setting can be overridden."""
 
 
 def _engine_option(field: dataclasses.Field[Any]) -> click.Option:
@@ -109,8 +113,20 @@ class _RunCommand(click.Command):
         if spec is not None and (spec in SUMMARIES or not ctx.resilient_parsing):
             self._load(spec)
         if not ctx.resilient_parsing:
-            self._order = [p.name or "" for p in self.make_parser(ctx).parse_args(list(args))[2]]
+            given = self.make_parser(ctx).parse_args(list(args))[2]
+            self._refuse_repeats(given)
+            self._order = [param.name or "" for param in given]
         return super().parse_args(ctx, args)
+
+    def _refuse_repeats(self, given: list[click.Parameter]) -> None:
+        """Whoever repeats `-o` or `--on` expects both to count, and click would keep the last."""
+        for param, times in Counter(given).items():
+            if times == 1 or not isinstance(param, click.Option) or param.multiple or param.is_flag:
+                continue
+            if param in self._job_params or param.metavar not in _AMOUNTS:
+                raise UsageError(
+                    f"{'/'.join(param.opts)} is given {times} times; it takes one value"
+                )
 
     def _load(self, spec: str) -> None:
         from spillmr.engine import process
@@ -151,6 +167,7 @@ class _RunCommand(click.Command):
         from spillmr.display.terminal import DataOutput
         from spillmr.engine import process
         from spillmr.job import Job
+        from spillmr.results.destination import check_local
 
         job, given = self._job, ctx.params
         if job is None:
@@ -158,6 +175,7 @@ class _RunCommand(click.Command):
         options = Options.of(
             **{field.name: given[field.name] for field in dataclasses.fields(Options)}
         )
+        check_local(options.output, options.scratch)
         set_fields(job, given, self._order, given["params"])
         inputs = [*((None, path) for path in given["inputs"]), *map(_named_input, given["named"])]
         prints_results = options.output is None and type(job).deliver is Job.deliver

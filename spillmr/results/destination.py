@@ -112,6 +112,11 @@ class Destination:
                 fs.sync(parent)
 
 
+def check_local(output: str | None, scratch: str | None) -> None:
+    fs.refuse_url(output or "", "write the result to a local or mounted folder, then copy it")
+    fs.refuse_url(scratch or "", "--scratch takes a local or mounted folder")
+
+
 def _mark(staged: str, path: str) -> None:
     """Tag a result file, where the file system allows, so that it is not taken for an input."""
     if sys.platform == "linux":
