@@ -41,6 +41,9 @@ class Input:
     share_batches: bool = False
     """Let small files of lines share a batch; `path` is then the first one's."""
 
+    def __post_init__(self) -> None:
+        settle_annotations(self.mapper or self.map_batch)
+
 
 @dataclass(frozen=True)
 class TaskContext:
@@ -77,12 +80,41 @@ def _declared_fields(job_class: type) -> dict[str, Parameter | None]:
         if "__spillmr_fields__" in vars(owner):
             fields |= vars(owner)["__spillmr_fields__"]
             continue
-        for name, hint in inspect.get_annotations(owner).items():
+        for name, hints in _annotations(owner).items():
             if name in _CALLED_BY_THE_ENGINE:
                 raise UsageError(f"{owner.__name__}.{name} is a method of Job; rename the field")
             if not name.startswith("_"):
-                fields[name] = _parameter(name, _resolved(hint, owner))
+                found = (_parameter(name, _resolved(hint, owner)) for hint in hints)
+                fields[name] = next(filter(None, found), None)
     return fields
+
+
+def _annotations(owner: type) -> dict[str, list[Any]]:
+    """Each annotation's value and then, where Python evaluates it only on demand, its text."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        values = get_annotations(owner, format=Format.FORWARDREF)
+        texts = get_annotations(owner, format=Format.STRING)
+        return {name: [value, texts.get(name)] for name, value in values.items()}
+    return {name: [value] for name, value in inspect.get_annotations(owner).items()}
+
+
+def settle_annotations(function: object) -> None:
+    """Keep as text a function's annotations that name what only a type checker imports.
+
+    From Python 3.14 on they would raise as soon as the function is inspected or pickled.
+    """
+    if isinstance(function, staticmethod | classmethod):
+        function = function.__func__
+    if sys.version_info >= (3, 14) and isinstance(function, types.FunctionType):
+        from annotationlib import Format, get_annotations
+
+        settle_annotations(getattr(function, "__wrapped__", None))
+        try:
+            get_annotations(function)
+        except (NameError, AttributeError, TypeError):
+            function.__annotations__ = get_annotations(function, format=Format.STRING)
 
 
 def _resolved(hint: Any, owner: type) -> Any:
@@ -149,6 +181,9 @@ class Job:
         super().__init_subclass__(**settings)
         # Now, because a shipped class leaves behind the module that its annotations refer to.
         cls.__spillmr_fields__ = _declared_fields(cls)
+        for owner in cls.__mro__:
+            for member in list(vars(owner).values()):
+                settle_annotations(member)
 
     def __init__(self, /, **values: Any) -> None:
         if unknown := [name for name in values if name not in self.__spillmr_fields__]:

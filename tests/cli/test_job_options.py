@@ -38,7 +38,7 @@ FIELDS = '''
             return {{0: 0}}
 
         def mapper(self, key, value):
-            for name in self.__annotations__:
+            for name in type(self).__annotations__:
                 yield name, repr(getattr(self, name))
 '''
 
