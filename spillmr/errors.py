@@ -57,6 +57,22 @@ class BadRecord(ValueError):
     """Raise this in a mapper to report a record by file, line and cause, with no traceback."""
 
 
+class BadCells(BadRecord):
+    """All the bad cells of one of a batch's columns, so that nobody need search for them."""
+
+    def __init__(self, rows: Any, causes: Any, size: int) -> None:
+        """Numpy arrays of the rows, in order, and of their causes; and the column's length."""
+        super().__init__(rows, causes, size)
+        self.rows, self.causes, self.size = rows, causes, size
+
+    def __str__(self) -> str:
+        return str(self.causes[0])
+
+
+class TooDeepError(JobError, BadRecord):
+    """A value is nested too deeply to be stored. From a mapper, that is its record's fault."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal asked the run to stop."""
 

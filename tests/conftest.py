@@ -21,6 +21,7 @@ def tiny_buffers(monkeypatch):
     """
     sizes = {
         "python_batch": 300,
+        "staged": 1000,
         "hash_window": 1500,
         "run_block": 400,
         "merge_batch": 2500,

@@ -29,7 +29,7 @@ from spillmr.codec.columns import DECIMAL_DIGITS, PICKLED, Values, fields_of, to
 from spillmr.codec.numerals import EXACT, to_integers
 from spillmr.codec.user_columns import adopt, expose
 from spillmr.engine.options import Options
-from spillmr.errors import UsageError
+from spillmr.errors import BadCells, UsageError
 from spillmr.inputs.reading import InputFile
 from spillmr.job import Input, Job
 from spillmr.names import distinct_names
@@ -80,6 +80,8 @@ class _Plan:
         self.distinct = [each for each in partials if each.operation == "count_distinct"]
         self.partials = [each for each in partials if each not in self.distinct] or [_Of("count")]
         self.cells = list(dict.fromkeys(each.column for each in asked if each.operation != "count"))
+        numeric = (p.column for p in self.partials if p.operation in ("sum", "min", "max"))
+        self.numeric = list(dict.fromkeys(numeric))
         labels = (
             "_".join(filter(None, (a.operation.removesuffix("_text"), a.column))) for a in asked
         )
@@ -88,6 +90,7 @@ class _Plan:
 
 class _Step(Job):
     partitioner = "range"
+    _spillmr_widens = True
 
     def __init__(self, plan: _Plan, partials: list[_Of], is_last: bool) -> None:
         self._plan, self._partials = plan, partials
@@ -127,7 +130,7 @@ class _ReadRows(_Step):
     def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
         plan, width = self._plan, len(self._plan.keys)
         position = {name: at for at, name in enumerate(plan.cells, width)}
-        numbers: dict[str, tuple[Column, Column | None]] = {}
+        numbers = self._all_numbers(batch, position)
         values: list[Any] = []
         for operation, name in plan.partials:
             if operation == "count":
@@ -136,8 +139,6 @@ class _ReadRows(_Step):
                 text = as_text(batch.column(position[name]))
                 values.append(pc.if_else(lengths_of(text) > 0, text, None))
             else:
-                if name not in numbers:
-                    numbers[name] = self._numbers(batch, position[name])
                 cells, scales = numbers[name]
                 if operation == "present":
                     values.append(_is_present(cells).cast(pa.int64()))
@@ -152,6 +153,22 @@ class _ReadRows(_Step):
                 as_key(batch.column(position[each.column])),
             )
             yield keys, (None,) * len(values) if which else tuple(values)
+
+    def _all_numbers(
+        self, batch: pa.RecordBatch, position: dict[str, int]
+    ) -> dict[str, tuple[Column, Column | None]]:
+        """Every column is read before any fails, so that one pass finds all the bad rows."""
+        numbers, failures = {}, []
+        for name in self._plan.numeric:
+            try:
+                numbers[name] = self._numbers(batch, position[name])
+            except BadCells as failure:
+                failures.append((failure.rows, failure.causes))
+        if failures:
+            rows, causes = map(np.concatenate, zip(*failures, strict=True))
+            rows, firsts = np.unique(rows, return_index=True)
+            raise BadCells(rows, causes[firsts], len(batch))
+        return numbers
 
     def _numbers(self, batch: pa.RecordBatch, position: int) -> tuple[Column, Column | None]:
         """A column's numbers and, unless they are all integers or floats, their scales."""

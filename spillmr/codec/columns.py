@@ -41,20 +41,22 @@ _ARROW_TYPES = {
 }
 PLAIN_TYPES = {*_ARROW_TYPES.values(), pa.null()}
 _QUICK_IN_LISTS = {pa.int64(), pa.float64(), pa.string(), pa.binary()}
+_DEEPEST = 24
+"""Arrow stores 64 levels of nesting, and a dict takes two."""
 _DAYS = range(-719_162, 2_932_897)
 """From 0001-01-01 to 9999-12-31, counted from 1970."""
 _MICROSECONDS = range(_DAYS.start * 86_400_000_000, _DAYS.stop * 86_400_000_000)
 _tzinfo, _fold = attrgetter("tzinfo"), attrgetter("fold")
 
 
-def to_column(values: Values) -> Column:
+def to_column(values: Values, depth: int = 0) -> Column:
     if not isinstance(values, list):
         return values
-    column = typed_column(values)
+    column = typed_column(values, depth) if depth < _DEEPEST else None
     return pickled_column(values) if column is None else column
 
 
-def typed_column(values: list[Any]) -> Column | None:
+def typed_column(values: list[Any], depth: int = 0) -> Column | None:
     """The values as a typed column, or None if that would change any of them."""
     kinds = list(map(type, values))
     nones = 0
@@ -71,10 +73,10 @@ def typed_column(values: list[Any]) -> Column | None:
         # Twice as fast as `chain`, which makes an iterator for each tuple.
         items: list[Any] = reduce(iadd, values, [])
         width = len(values[0])
-        fields = [to_column(items[position::width]) for position in range(width)]
+        fields = [to_column(items[position::width], depth + 1) for position in range(width)]
         return tuple_column(fields, len(values))
     if kind is dict and not nones:
-        return _dict_column(values)
+        return _dict_column(values, depth)
     if kind in (str, int) and not nones:
         return _column_of_type(values, kind)
     if kind is datetime:
@@ -103,14 +105,15 @@ def are_field_names(names: Iterable[Any]) -> bool:
     return all(type(name) is str and name.isprintable() for name in names)
 
 
-def _dict_column(values: list[dict[Any, Any]]) -> Column | None:
+def _dict_column(values: list[dict[Any, Any]], depth: int) -> Column | None:
     names = list(values[0])
     if not names or not are_field_names(names):
         return None
     found = list(chain.from_iterable(values))
     if found != names * len(values) or list(map(type, found)).count(str) != len(found):
         return None
-    return dict_column([to_column(list(map(itemgetter(name), values))) for name in names], names)
+    fields = [to_column(list(map(itemgetter(name), values)), depth + 1) for name in names]
+    return dict_column(fields, names)
 
 
 def dict_column(fields: Sequence[Column], names: Sequence[str]) -> Column:

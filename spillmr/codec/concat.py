@@ -24,7 +24,8 @@ def concat(columns: Sequence[Column], widen: bool = False) -> Column:
     """One column of all the values, pickled only where their types differ.
 
     `widen` lets decimals of different scales, and ints among them, share one scale. That is far
-    quicker and keeps their values, but not their spelling, so it suits only partial aggregates.
+    quicker and keeps their values, but not their spelling, so it suits only a job that notes
+    each key's own scale, as `aggregate` does.
     """
     if len(columns) == 1:
         return columns[0]

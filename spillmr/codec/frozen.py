@@ -7,7 +7,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from spillmr.errors import JobError
+from spillmr.errors import JobError, TooDeepError
 
 SMALL_IMMUTABLES = frozenset({int, float, bool, type(None), date, datetime, Decimal})
 
@@ -28,6 +28,8 @@ def dumps(value: Any) -> bytes:
             return cloudpickle.dumps(value, 5)
         except Exception as error:
             name = type(value).__name__
+            if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
+                raise TooDeepError(f"a value of type {name} is nested too deeply") from None
             hint = "; make a list of it first" if isinstance(value, Iterator) else ""
             raise JobError(f"a value of type {name} cannot be pickled: {error}{hint}") from None
 
@@ -37,15 +39,6 @@ def pickles_of(values: list[Any]) -> list[bytes]:
         with contextlib.suppress(Exception):  # `dumps` will try harder, or say why it cannot.
             return [pickle.dumps(value, 5) for value in values]
     return [value if type(value) is Pickled else dumps(value) for value in values]
-
-
-def freeze(value: Any) -> Any:
-    kind = type(value)
-    if kind in SMALL_IMMUTABLES or kind is str or kind is bytes or kind is Pickled:
-        return value
-    if kind is tuple and all(type(v) in SMALL_IMMUTABLES or type(v) is str for v in value):
-        return value
-    return Pickled(dumps(value))
 
 
 def thaw(values: list[Any]) -> list[Any]:

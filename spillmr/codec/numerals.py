@@ -1,6 +1,7 @@
 """Numbers written as text, read exactly and strictly: no guessing, no hex, no NaN."""
 
 import re
+from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 
 import numpy as np
@@ -10,12 +11,13 @@ import pyarrow.compute as pc
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import DECIMAL_DIGITS
-from spillmr.errors import BadRecord, brief
+from spillmr.errors import BadCells, brief
 
 NUMERAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 """The default context rounds at 28 digits."""
 _INT64_DIGITS = 18
+_WITH_DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*,\d+")
 
 
 class Numerals:
@@ -34,9 +36,11 @@ class Numerals:
                 text = _with_decimal_point(text)
             elif buffers.holds_any(text, b","):
                 text = _without_grouping_commas(text)
-            self.plain = _all_plain(text)
+            plain = _are_plain(text)
+            self.plain = not plain.false_count
             if not self.plain:
-                _check(text, written, name, decimal_comma)
+                others = pc.indices_nonzero(pc.invert(plain)).to_numpy().view(np.intp)
+                _check(text, written, others, name, decimal_comma)
             if buffers.holds_any(text, b"+"):
                 text = pc.ascii_ltrim(text, "+")
         self.text = text
@@ -68,7 +72,7 @@ def _all_digits(text: Column) -> bool:
     return bool(filled and data.min() >= ord("0") and data.max() <= ord("9"))
 
 
-def _all_plain(text: Column) -> bool:
+def _are_plain(text: Column) -> Column:
     """Whether each cell is digits with at most a leading minus and a point. Beats a regex."""
     unsigned = text
     if buffers.holds_any(text, b"-"):
@@ -76,7 +80,7 @@ def _all_plain(text: Column) -> bool:
             pc.starts_with(text, "-"), pc.binary_replace_slice(text, 0, 1, ""), text
         )
     digits = pc.replace_substring(unsigned, ".", "", max_replacements=1)
-    return pc.all(pc.ascii_is_decimal(digits), min_count=0).as_py()
+    return pc.ascii_is_decimal(digits)
 
 
 def _with_decimal_point(text: Column) -> Column:
@@ -94,14 +98,25 @@ def _without_grouping_commas(text: Column) -> Column:
     return pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
 
 
-def _check(text: Column, written: Column, name: str, decimal_comma: bool) -> None:
-    good = pc.match_substring_regex(text.view(pa.binary()), f"^{NUMERAL.pattern}$")
-    if len(bad := written.view(pa.binary()).filter(pc.invert(good))):
-        cell = bad[0].as_py().decode(errors="replace")
-        hint = ""
-        if not decimal_comma and re.fullmatch(r"[-+]?[\d.]*,\d+", cell):
-            hint = "; if the comma is the decimal mark, pass --decimal-comma"
-        raise BadRecord(f"{brief(cell)} in column {name} is not a number{hint}")
+def _check(text: Column, written: Column, rows: Numbers, name: str, decimal_comma: bool) -> None:
+    cells = buffers.take(text, rows).view(pa.binary())
+    good = pc.match_substring_regex(cells, f"^{NUMERAL.pattern}$")
+    if len(bad := rows[~good.to_numpy(zero_copy_only=False)]):
+        raise bad_cells(written, bad, lambda cell: _not_a_number(cell, name, decimal_comma))
+
+
+def bad_cells(column: Column, rows: Numbers, cause_of: Callable[[str], str]) -> BadCells:
+    """The error for these rows of a text column. Each different cell's cause is made once."""
+    cells = buffers.take(column, rows).view(pa.binary()).dictionary_encode()
+    causes = [cause_of(cell.decode(errors="replace")) for cell in cells.dictionary.to_pylist()]
+    return BadCells(rows, np.array(causes, object)[cells.indices.to_numpy()], len(column))
+
+
+def _not_a_number(cell: str, name: str, decimal_comma: bool) -> str:
+    hint = ""
+    if not decimal_comma and _WITH_DECIMAL_COMMA.fullmatch(cell):
+        hint = "; if the comma is the decimal mark, pass --decimal-comma"
+    return f"{brief(cell)} in column {name} is not a number{hint}"
 
 
 def to_integers(column: Column, missing: int) -> Numbers | None:

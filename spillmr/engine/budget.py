@@ -85,6 +85,11 @@ class Budget:
         return min(self.share // 128, MIB)
 
     @property
+    def staged(self) -> int:
+        """Pairs that wait to learn whether their record is skipped. More go to scratch."""
+        return min(self.share // 16, 32 * MIB)
+
+    @property
     def hash_window(self) -> int:
         return min(self.share // 6, 32 * MIB)
 

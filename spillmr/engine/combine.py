@@ -27,9 +27,14 @@ def map_side_fold(job: Job) -> Fold | None:
     return fold_of(declared) if is_declared(declared) else None
 
 
+def widens(job: Job) -> bool:
+    """Whether the job restores its numbers' types itself, so the shuffle need not keep them."""
+    return getattr(job, "_spillmr_widens", False)
+
+
 def combining_of(job: Job, slice_bytes: int) -> Combining:
     if fold := map_side_fold(job):
-        return Combining(fold=fold.merge)
+        return Combining(fold=fold.merge, widen=widens(job))
     if job.combiner is None:
         return Combining()
     return Combining(rewrite=partial(_rewrite, as_generator(job.combiner, "combiner"), slice_bytes))

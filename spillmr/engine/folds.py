@@ -55,13 +55,17 @@ class _Sum(Fold):
         kind = values.type
         if kind == pa.bool_():
             return values.cast(pa.int64())
-        if kind in (pa.int64(), pa.float64(), pa.null()) or pa.types.is_decimal128(kind):
+        if kind == pa.float64():
+            return pc.add(values, 0.0)  # Like any sum, that of -0.0 alone is 0.0.
+        if kind in (pa.int64(), pa.null()) or pa.types.is_decimal128(kind):
             return values
         return to_column([self._as_number(value) for value in to_python(values)])
 
     def _as_number(self, value: Any) -> Any:
         if isinstance(value, numbers.Integral):
             return int(value)  # Also numpy's integers, which would wrap around.
+        if isinstance(value, float):
+            return value + 0.0
         if value is None or isinstance(value, numbers.Number):
             return value
         raise JobError(

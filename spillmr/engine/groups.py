@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,13 +75,21 @@ class Slice(NamedTuple):
 
 
 def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
-    for start, stop in cut_by_size(batch.values, size, SLICE_ROWS):
+    for start, stop in _cuts(batch, size):
         first = int(batch.starts.searchsorted(start, "right")) - 1
         end = int(batch.starts.searchsorted(stop))
         edges = np.append(np.maximum(batch.starts[first:end], start), stop) - start
         continues = bool(batch.starts[first] < start) or (not start and batch.continues)
         keys, values = batch.keys[first:end], batch.values[start:stop]
         yield Slice(first, to_python(keys), to_lists(values, edges), continues, keys, stop - start)
+
+
+def _cuts(batch: GroupBatch, size: int) -> Iterator[tuple[int, int]]:
+    """Stretches of the values, such that neither they nor their keys are much over `size`."""
+    for start, stop in cut_by_size(batch.values, size, SLICE_ROWS):
+        first, end = batch.starts.searchsorted([start + 1, stop])
+        later = cut_by_size(batch.keys[first:end], size, SLICE_ROWS)[1:]
+        yield from pairwise([start, *(int(batch.starts[first + at]) for at, _ in later), stop])
 
 
 def group_batches(merged: Iterable[SortedRows]) -> Iterator[GroupBatch]:

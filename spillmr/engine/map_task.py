@@ -1,7 +1,9 @@
 """A map task: read splits, call the job's mapper, and spill what it yields."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
@@ -10,9 +12,9 @@ import pyarrow as pa
 
 from spillmr.aggregates import By
 from spillmr.codec.columns import Values, to_column, to_python
-from spillmr.codec.frozen import freeze
 from spillmr.codec.key_columns import encode_keys
 from spillmr.codec.keys import KeyTypeError
+from spillmr.engine.bad_records import Failure, Sieve, cause_of, failure_of, is_bad_record
 from spillmr.engine.calls import Guarded, Mapper, mapper_of, running
 from spillmr.engine.collect import Collector, adopt_pairs
 from spillmr.engine.combine import combining_of, map_side_fold
@@ -20,6 +22,7 @@ from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.sampling import Sampling
 from spillmr.engine.selecting import order_bytes
 from spillmr.engine.skipped import SkipLog
+from spillmr.engine.staging import StagedRecords, StagedRows, Staging
 from spillmr.engine.tasks import Progress, Report, Task, Work
 from spillmr.errors import (
     BadRecord,
@@ -34,7 +37,7 @@ from spillmr.inputs.places import Place, counting_from, stretch
 from spillmr.inputs.reading import InputFile, Reading
 from spillmr.inputs.records import read_batches
 from spillmr.inputs.splits import Limits
-from spillmr.job import restore_counters, take_counters
+from spillmr.results.writer import Pairs
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Spill
 from spillmr.shuffle.spiller import Combining, Spiller, TableSizes
@@ -62,11 +65,14 @@ class MapWork(Work):
     sampling: Sampling | None = None
 
     def run(self, task: Task, report: Report, progress: Progress) -> None:
-        _MapTask(self, task, report, progress).run()
+        with closing(Staging(self.storage.scratch, self.budget.staged)) as staging:
+            _MapTask(self, task, report, progress, staging).run()
 
 
 class _MapTask:
-    def __init__(self, work: MapWork, task: Task, report: Report, progress: Progress) -> None:
+    def __init__(
+        self, work: MapWork, task: Task, report: Report, progress: Progress, staging: Staging
+    ) -> None:
         self._work, self._task, self._report, self._progress = work, task, report, progress
         self._job, budget = work.job, work.budget
         self._fold = map_side_fold(work.job) if work.combine else None
@@ -76,9 +82,12 @@ class _MapTask:
         self._spiller = Spiller(work.storage, layout, combining, sizes)
         self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS, key_columns=True)
         self._log = SkipLog(work.storage.scratch, work.max_errors)
+        self._staging = staging
         self._done = self._done_before = 0.0
         self._sources: list[Place] = []
         """The first and the last record that the pairs at hand may have come from."""
+        self._since: Place
+        """The first record that the collector may hold pairs of."""
 
     def run(self) -> None:
         if isinstance(self._task.input, StepOutput):
@@ -150,76 +159,60 @@ class _MapTask:
         def current() -> int:
             return max(batch.count - length_hint(firsts) - 1, 0)
 
+        collector, staged = self._collector, None
         if self._work.max_errors:
-            mapper = self._staged(mapper, lambda: batch.place(current()))
-        if not len(self._collector):
-            self._sources = [batch.place(0)]
-        batches = self._collector.drain(chain.from_iterable(map(mapper, firsts, batch.records)))
+            staged = StagedRecords(self._job, collector, self._staging)
+            mapper = staged.watching(mapper)
+        if not len(collector):
+            self._since = batch.place(0)
+        calls, last_taken = map(mapper, firsts, batch.records), -1
+        batches = collector.drain(chain.from_iterable(calls))
         while True:
             try:
                 collected = next(batches, None)
             except BaseException as error:
-                raise _mapper_failure(error, batch.place(current())) from None
-            self._sources[1:] = [batch.place(current())]
-            if collected is None:
-                return
-            self._emit(*collected)
-            del collected, self._sources[0]
+                if not (staged and staged.record == current() and is_bad_record(error)):
+                    raise _mapper_failure(error, batch.place(current())) from None
+                self._skip_mapped(batch.place(current()), cause_of(error))
+                self._emit_all(staged.undo())
+                batches = collector.drain(chain.from_iterable(calls))
+                continue
+            if collected is None or current() != last_taken:
+                self._emit_all(self._staging.release())
+                self._sources = [self._since, batch.place(last_taken := current())]
+                if collected is None:
+                    return
+                self._since = self._sources[1]
+            (staged.hold if staged else self._emit)(*collected)
+            del collected
             share = current() / batch.count
             self._progress(self._done_before + (self._done - self._done_before) * share)
 
-    def _staged(self, mapper: Callable[..., Any], place: Callable[[], Place]) -> Callable[..., Any]:
-        """Hold a record's pairs until its mapper returns, so that a skipped one leaves no trace."""
-        members = vars(self._job)
-
-        def staged(first: Any, record: Any) -> list[Any]:
-            counters = members.get("_spillmr_counters")
-            counters = counters and counters.copy()
-            try:
-                return [
-                    (pair[0], freeze(pair[1])) if type(pair) is tuple and len(pair) == 2 else pair
-                    for pair in mapper(first, record)
-                ]
-            except ValueError as error:
-                restore_counters(self._job, counters or {})
-                self._skip_mapped(place(), error)
-                return []
-
-        return staged
-
     def _map_columns(self, map_batch: Callable[..., Any], batch: Batch) -> None:
-        every = range(len(batch.records))
+        staged = StagedRows(
+            self._job, partial(map_batch, batch.path), self._staging, self._emit_all
+        )
         with running(lambda: f"map_batch failed on the batch from {batch.place(0)}"):
-            if self._work.max_errors:
-                self._bisect(map_batch, batch, every)
-                return
-            try:
-                for pairs in adopt_pairs(map_batch(batch.path, batch.records), "map_batch"):
-                    self._emit(pairs.keys, pairs.values)
-                    del pairs
-            except ValueError:
-                self._bisect(map_batch, batch, every)
-                raise
+            if not self._work.max_errors:
+                try:
+                    self._emit_all(staged.pairs_from(batch.records))
+                except Exception as error:
+                    if is_bad_record(error):
+                        self._fail_on_first_bad_row(batch, staged, failure_of(error))
+                    raise
+            elif (failure := staged.attempt(batch.records)) is not None:
+                sieve = Sieve(batch.records, staged.attempt, staged.probe, self._log.left)
+                rows, causes = sieve.sift(failure)
+                self._report.keys -= len(rows)
+                self._log.reject_all(map(batch.place, rows.tolist()), causes.tolist())
 
-    def _bisect(self, map_batch: Callable[..., Any], batch: Batch, rows: range) -> None:
-        """Find by halves the records that raise ValueError, and skip them or fail on the first."""
-        counters, skipping = take_counters(self._job), self._work.max_errors > 0
-        restore_counters(self._job, counters.copy())
-        try:
-            records = batch.records.slice(rows.start, len(rows))
-            staged = list(adopt_pairs(map_batch(batch.path, records), "map_batch"))
-        except ValueError as error:
-            restore_counters(self._job, counters)
-            if len(rows) > 1:
-                self._bisect(map_batch, batch, rows[: len(rows) // 2])
-                self._bisect(map_batch, batch, rows[len(rows) // 2 :])
-            elif skipping:
-                self._skip_mapped(batch.place(rows.start), error)
-            else:
-                raise _mapper_failure(error, batch.place(rows.start)) from None
-        else:
-            for pairs in staged if skipping else ():
-                self._emit(pairs.keys, pairs.values)
+    def _fail_on_first_bad_row(self, batch: Batch, staged: StagedRows, failure: Failure) -> None:
+        rows, _ = Sieve(batch.records, staged.rehearse, staged.probe, 0).sift(failure)
+        for row in rows[:1].tolist():
+            try:
+                staged.try_out(batch.records.slice(row, 1))
+            except Exception as error:
+                raise _mapper_failure(error, batch.place(row)) from None
 
     def _map_streams(self, mapper: Mapper, batches: Guarded[Batch], shared: bool) -> None:
         for _, group in groupby(batches, lambda batch: shared or batch.path):
@@ -227,15 +220,17 @@ class _MapTask:
             path, records = first.path, (batch.records for batch in chain([first], group))
             del first
             with running(f"map_stream failed on {path}"):
-                for pairs in adopt_pairs(mapper.call(path, records), "map_stream"):
-                    self._emit(pairs.keys, pairs.values)
-                    del pairs
+                self._emit_all(adopt_pairs(mapper.call(path, records), "map_stream"))
             batches.check()
 
-    def _skip_mapped(self, place: Place, error: ValueError) -> None:
+    def _skip_mapped(self, place: Place, cause: str) -> None:
         self._report.keys -= 1
-        named = "" if isinstance(error, BadRecord) else f"{type(error).__name__}: "
-        self._log.reject(place, f"{named}{error}")
+        self._log.reject(place, cause)
+
+    def _emit_all(self, batches: Iterable[Pairs]) -> None:
+        for pairs in batches:
+            self._emit(pairs.keys, pairs.values)
+            del pairs
 
     def _emit(self, keys: Values, values: Values) -> None:
         work, column = self._work, to_column(values)
@@ -246,7 +241,7 @@ class _MapTask:
             return
         try:
             encoded, spelling = encode_keys(keys)
-        except KeyTypeError as error:
+        except (KeyTypeError, RecursionError) as error:
             where = stretch(*self._sources) if self._sources else self._task.name
             raise JobError(f"the mapper yielded a bad key in {where}: {error}") from None
         order = None

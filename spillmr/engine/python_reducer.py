@@ -21,7 +21,8 @@ from spillmr.results.writer import Pairs
 class _ExpectedKeys:
     """Most reducers yield each key once, as it came. Their keys need not be made a column again."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
+        self._limit, self._size = limit, 0
         self._keys: list[Any] | None = []
         self._columns: list[Column] = []
 
@@ -29,7 +30,9 @@ class _ExpectedKeys:
         if self._keys is not None:
             self._keys += keys
             self._columns.append(column)
-            if len(self._keys) > 8 * SLICE_ROWS:  # It drops keys, and yields too few to tell.
+            self._size += column.nbytes
+            # It drops keys, and yields too few to tell.
+            if len(self._keys) > 8 * SLICE_ROWS or self._size > self._limit:
                 self._keys, self._columns = None, []
 
     def pairs(self, keys: list[Any], values: Values) -> Pairs:
@@ -39,6 +42,7 @@ class _ExpectedKeys:
             return Pairs(keys, values)
         column = concat(self._columns)
         self._keys, self._columns = self._keys[count:], [column[count:]]
+        self._size = self._columns[0].nbytes
         return Pairs(column[:count], values, encode_keys(column[:count])[0])
 
 
@@ -52,22 +56,22 @@ class PythonReducer:
         self._values_sliced = self._values_in_slice = 0
         self._slice: Slice | None = None
         self._next_group = 0
-        self._expected = _ExpectedKeys()
+        self._expected = _ExpectedKeys(8 * self._limit)
         self._keys: list[Any] = []
         self._keys_left: Iterator[Any] = iter(())
 
     def pairs(self, consumed: Callable[[float], None]) -> Iterator[Pairs]:
         collector = Collector("reducer", self._limit, 4 * SLICE_ROWS)
-        outputs = chain.from_iterable(chain.from_iterable(self._calls()))
-        for batches in (collector.drain(outputs), collector.rest()):
-            while True:
-                with running(self._failure):
-                    batch = next(batches, None)
-                if batch is None:
-                    break
-                left = length_hint(self._keys_left) / max(len(self._keys), 1)
-                consumed(self._values_sliced - left * self._values_in_slice)
-                yield self._expected.pairs(*batch)
+        drained = chain.from_iterable(map(collector.drain, map(chain.from_iterable, self._calls())))
+        batches = chain(drained, collector.rest())
+        while True:
+            with running(self._failure):
+                batch = next(batches, None)
+            if batch is None:
+                return
+            left = length_hint(self._keys_left) / max(len(self._keys), 1)
+            consumed(self._values_sliced - left * self._values_in_slice)
+            yield self._expected.pairs(*batch)
 
     def _counted_slices(self, batches: Iterator[GroupBatch]) -> Iterator[Slice]:
         for piece in chain.from_iterable(slices_of(batch, self._limit) for batch in batches):

@@ -14,6 +14,7 @@ from spillmr.codec.user_columns import expose
 from spillmr.engine.budget import Budget
 from spillmr.engine.calls import Guarded, as_generator, running
 from spillmr.engine.collect import adopt_pairs
+from spillmr.engine.combine import widens
 from spillmr.engine.folds import fold_of
 from spillmr.engine.groups import GroupBatch, group_batches, split_at_ends
 from spillmr.engine.python_reducer import PythonReducer
@@ -73,7 +74,7 @@ def _declared(job: Job, merged: Iterator[SortedRows], started: bool) -> Iterator
         rows = batch.heads(states)
         del batch, states
         if held is not None and held.keys[0] == rows.keys[0]:
-            both = concat([held.values, rows.values[:1]], widen=True)
+            both = concat([held.values, rows.values[:1]], widens(job))
             held = held.take(np.zeros(1, int), fold.merge(both, Groups(np.zeros(2, int), 1)))
             rows = rows.slice(1, len(rows))
         if len(rows):

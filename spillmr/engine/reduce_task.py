@@ -7,8 +7,8 @@ from itertools import chain
 
 import numpy as np
 
-from spillmr.aggregates import is_declared
 from spillmr.codec.columns import to_python
+from spillmr.engine.combine import widens
 from spillmr.engine.output import Output, read_pairs, write_output
 from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.reduce_forms import reduce_pairs
@@ -37,9 +37,7 @@ class ReduceWork(Work):
             batches = self._unreduced(number, report)
         else:
             fan_in = self.budget.fan_in([spill.heaviest_block for spill in self.spills])
-            merger = Merger(
-                self.storage, fan_in, self.budget.merge_batch, is_declared(self.job.reducer)
-            )
+            merger = Merger(self.storage, fan_in, self.budget.merge_batch, widens(self.job))
             merged = merger.merge([self._run(spill, number) for spill in self.spills])
             report.merge_passes = merger.passes
             started = self.combine and self.job.combiner is None

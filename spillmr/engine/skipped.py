@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -74,18 +74,28 @@ class SkipLog:
         self._skipped = Skipped()
         self._held: list[Stretch] = []
 
+    @property
+    def left(self) -> int:
+        """How many more records this task may skip."""
+        return self._allowed - self._skipped.count
+
     def reject(self, place: Place, cause: str) -> None:
-        skipped, held = self._skipped, self._held
-        if skipped.count >= self._allowed:
-            raise too_many_errors(place, cause, self._allowed)
-        origin = msgspec.structs.replace(place, number=0)
-        if not held or held[-1].origin != origin:
-            held.append(Stretch(origin, [], []))
-        held[-1].numbers.append(place.number)
-        held[-1].causes.append(cause[:_LONGEST_CAUSE])
-        skipped.count += 1
-        if skipped.count % _RECORDS_IN_A_BLOCK == 0:
-            self._flush()
+        self.reject_all([place], [cause])
+
+    def reject_all(self, places: Iterable[Place], causes: Iterable[str]) -> None:
+        skipped, held, replace = self._skipped, self._held, msgspec.structs.replace
+        for place, cause in zip(places, causes, strict=True):
+            if skipped.count >= self._allowed:
+                raise too_many_errors(place, cause, self._allowed)
+            origin = replace(place, number=0)
+            if not held or held[-1].origin != origin:
+                held.append(Stretch(origin, [], []))
+            _, numbers, noted = held[-1]
+            numbers.append(place.number)
+            noted.append(cause[:_LONGEST_CAUSE])
+            skipped.count += 1
+            if skipped.count % _RECORDS_IN_A_BLOCK == 0:
+                self._flush()
 
     def _flush(self) -> None:
         path = self._skipped.path or os.path.join(self._scratch, fs.unique_name("skipped"))

@@ -5,16 +5,16 @@ copied, scanned or transposed later. For `yield key, (7, "text")` it is:
 
     for pair in pairs:
         key, value = pair
-        if type(value) is not tuple or len(value) != 2: return size, again(...)
+        if type(value) is not tuple or len(value) != 2: return again(...)
         value0, value1 = value
-        if type(value0) is not int or type(value1) is not str: return size, again(...)
+        if type(value0) is not int or type(value1) is not str: return again(...)
         keys.append(key); value0s.append(value0); value1s.append(value1)
         size += len(value1)
         if size > limit: break
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from spillmr.codec.columns import (
@@ -100,7 +100,7 @@ class Shape(NamedTuple):
 
 
 def _misfit_if(condition: str) -> str:
-    return f"if {condition}: return size, again(pair, key, value)"
+    return f"if {condition}: return again(pair, key, value)"
 
 
 def _again(pair: Any, *unpacked: Any) -> list[Any]:
@@ -109,13 +109,13 @@ def _again(pair: Any, *unpacked: Any) -> list[Any]:
 
 
 @lru_cache(64)
-def _loop(key: Shape, value: Shape) -> Callable[..., tuple[int, list[Any]]]:
+def _loop(key: Shape, value: Shape) -> Callable[..., list[Any] | None]:
     """Only the shapes' structure becomes code. Names and the constant are arguments."""
     kept = key.variables("key") | value.variables("value")
     texts = [name for name, kind in value.variables("value").items() if kind in (str, bytes)]
     body = [
         "try: key, value = pair",
-        "except (TypeError, ValueError): return size, again(pair)",
+        "except (TypeError, ValueError): return again(pair)",
         *key.checks("key"),
         *value.checks("value"),
         *(f"{name}s.append({name})" for name in kept),
@@ -124,10 +124,12 @@ def _loop(key: Shape, value: Shape) -> Callable[..., tuple[int, list[Any]]]:
     ]
     arguments = [*(f"name{at}" for at in range(len(value.names))), *(f"{name}s" for name in kept)]
     source = [
-        f"def loop(pairs, size, limit, constant, {', '.join(arguments)}):",
-        " for pair in pairs:",
-        *(f"  {line}" for line in body),
-        " return size, []",
+        f"def loop(constant, {', '.join(arguments)}, pairs, tally, limit):",
+        " size = tally.size",
+        " try:",
+        "  for pair in pairs:",
+        *(f"   {line}" for line in body),
+        " finally: tally.size = size",
     ]
     made: dict[str, Any] = {"again": _again}
     exec(compile("\n".join(source), "<spillmr>", "exec"), made)
@@ -141,14 +143,13 @@ class Unrolled:
         self._key, self._value = key, value
         self.key_lists: list[list[Any]] = [[] for _ in key.variables("key")]
         self.value_lists: list[list[Any]] = [[] for _ in value.variables("value")]
+        lists = self.key_lists + self.value_lists
+        self.fill = partial(_loop(key, value), value.constant, *value.names, *lists)
+        """`fill(pairs, tally, limit)` adds the values' text to `tally.size`, up to the limit.
+        If it stops at a pair of another shape, it returns a list of that pair."""
 
     def __len__(self) -> int:
         return len(self.key_lists[0])
-
-    def fill(self, pairs: Iterator[Any], size: int, limit: int) -> tuple[int, list[Any]]:
-        """Returns the text's new size and, if it stopped at a pair of another shape, that pair."""
-        value, lists = self._value, self.key_lists + self.value_lists
-        return _loop(self._key, value)(pairs, size, limit, value.constant, *value.names, *lists)
 
     def objects(self) -> tuple[list[Any], list[Any]]:
         keys = self._key.objects(self.key_lists, len(self))

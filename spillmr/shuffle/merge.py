@@ -163,7 +163,7 @@ class Merger(msgspec.Struct):
     fan_in: int
     batch_weight: int
     widen: bool = False
-    """Whether the values are partial aggregates; see `concat`."""
+    """Whether the values' numbers may lose their types; see `concat`."""
     passes: int = 1
 
     def merge(self, runs: list[Run]) -> Iterator[SortedRows]:

@@ -29,6 +29,8 @@ class Combining(msgspec.Struct, frozen=True):
     """One value per group, from values in any arrangement: this can follow hashing."""
     rewrite: Callable[[SortedRows], Rows] | None = None
     """Fewer rows, still sorted."""
+    widen: bool = False
+    """Whether the fold's numbers may lose their types; see `concat`."""
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -96,7 +98,7 @@ class Spiller:
         if self._windows_until_trial:
             self._windows_until_trial -= 1
         else:
-            rows = Rows.concat(self._table[self._window_start :], widen=True)
+            rows = Rows.concat(self._table[self._window_start :], self._combining.widen)
             del self._table[self._window_start :]
             groups = group_by_hash(rows.keys, self._keys_in_window)
             self._keys_in_window = groups.count
@@ -118,7 +120,7 @@ class Spiller:
             self._window = min(self._window * 2, self._sizes.window)
 
     def _flush(self, may_keep: bool) -> None:
-        rows = Rows.concat(self._table, widen=self._combining.fold is not None)
+        rows = Rows.concat(self._table, self._combining.widen)
         self._table = []
         self._weight = self._window_start = self._window_weight = 0
         if not self._layout.sort:

@@ -3,6 +3,7 @@
 import enum
 import random
 from collections import OrderedDict, namedtuple
+from itertools import chain
 
 import pytest
 
@@ -96,3 +97,17 @@ def test_a_pair_that_is_an_iterator_is_unpacked_once():
     assert [pair for batch in collected(map(iter, pairs)) for pair in batch] == pairs
     with pytest.raises(JobError, match="must yield"):
         collected(map(iter, [*pairs[:-1], range(5)]))
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: (1, text)])
+@pytest.mark.parametrize("every", [1, 2, 5])
+@pytest.mark.parametrize("value", [1, [1]])
+def test_keys_that_turn_large_end_their_batch(wrap, every, value):
+    large, made = wrap("x" * 20_000), []
+    keys = [large if n >= 5000 and n % every == 0 else wrap("x") for n in range(9000)]
+    collector, taken = Collector("mapper", 50_000, 16_384, key_columns=True), []
+    pairs = (made.append(key) or (key, value) for key in keys)
+    for batch, _ in chain(collector.drain(pairs), collector.rest()):
+        assert made[len(taken) :].count(large) < 100
+        taken += to_python(batch)
+    assert taken == keys
