@@ -22,6 +22,9 @@ CSV_RECORD_LIMIT = 32 * MIB
 class WholeFile:
     """The file is one record."""
 
+    line_mark = NEWLINE
+    """The byte that line numbers count. A lone CR may end a record, but `grep -n` ignores it."""
+
     def last_end(self, data: bytes) -> int:
         """Where the last whole record ends, or 0."""
         return 0
@@ -35,8 +38,11 @@ class WholeFile:
         return np.array([len(data)])
 
     def count_lines(self, data: bytes) -> int:
-        count = count_byte(data, NEWLINE)
-        return count + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else count
+        return count_byte(data, self.line_mark)
+
+    def inner_ends(self, data: bytes) -> Numbers:
+        """Which of the records, counted from 0, end inside a numbered line."""
+        return np.empty(0, np.intp)
 
 
 class RawLines(WholeFile):
@@ -56,14 +62,9 @@ class RawLines(WholeFile):
         marks[-1] = True
         return np.flatnonzero(marks) + 1
 
-    def count_lines(self, data: bytes) -> int:
-        return count_byte(data, NEWLINE)
-
 
 class Lines(RawLines):
     """LF, CRLF or CR ends a line. A CR that ends the data may be half a CRLF, so it waits."""
-
-    count_lines = WholeFile.count_lines
 
     def last_end(self, data: bytes) -> int:
         newline = super().last_end(data)
@@ -78,6 +79,14 @@ class Lines(RawLines):
         if b"\r" in data:
             marks[:-1] |= (np.frombuffer(data, np.uint8)[:-1] == RETURN) & ~marks[1:]
         return marks
+
+    def inner_ends(self, data: bytes) -> Numbers:
+        if self.line_mark == NEWLINE and b"\r" in data:
+            raw = np.frombuffer(data, np.uint8)
+            returns = np.flatnonzero(raw[:-1] == RETURN)
+            if len(lone := returns[raw.take(returns + 1) != NEWLINE]):
+                return np.flatnonzero(raw == NEWLINE).searchsorted(lone) + np.arange(len(lone))
+        return super().inner_ends(data)
 
 
 class Words(Lines):

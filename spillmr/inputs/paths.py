@@ -11,6 +11,7 @@ import msgspec
 
 from spillmr import fs
 from spillmr.errors import InputError, UsageError
+from spillmr.inputs.changes import Sampler, stamp_of
 from spillmr.inputs.globs import SKIPPED_PREFIXES, Identity, expand, identity_of
 from spillmr.inputs.reading import (
     COMPRESSIONS,
@@ -55,6 +56,7 @@ class Lister:
         self._own = [*scratch, *([output] if output else [])]
         self._output_inode = os.stat(output).st_ino if output and os.path.isfile(output) else None
         self._readings: dict[tuple[Reading, str], Reading] = {}
+        self._sampler = Sampler()
 
     def files(self, argument: str, reading: Reading) -> list[InputFile]:
         try:
@@ -152,9 +154,10 @@ class Lister:
             raise InputError(
                 f"{path} is an archive or a workbook; unpack it, or save its sheet as CSV"
             )
-        stamp = hash((status.st_mtime_ns, status.st_ctime_ns))
         reading = self._resolved(path, reading)
-        return InputFile(path, reading, "file", status.st_size, status.st_ino, stamp)
+        file = InputFile(path, reading, "file", status.st_size, status.st_ino, stamp_of(status))
+        self._sampler.take(file)
+        return file
 
     def _pipe(self, path: str, reading: Reading) -> InputFile:
         reading = self._resolved(path, reading)

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import msgspec
 
-from spillmr.inputs.boundaries import Lines, RawLines
+from spillmr.codec.delimited import count_byte
+from spillmr.inputs.prologue import line_mark_of
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.streams import Stream
 from spillmr.units import MIB
@@ -53,15 +54,13 @@ def numbers_in_file(places: Sequence[Place]) -> list[int]:
 
 
 def _lines_before(file: InputFile, offsets: list[int]) -> dict[int, int]:
-    grammar = RawLines() if file.reading.format == "bytes" else Lines()
     counts, lines, position = {}, 0, 0
     with Stream(file) as stream:
+        mark = line_mark_of(stream, file)
         for offset in offsets:
             while position < offset:
                 data = stream.raw.read_at(position, min(offset - position, MIB))
-                if len(data) > 1 and position + len(data) < offset:
-                    data = data.removesuffix(b"\r")  # It may be half a CRLF.
-                lines += grammar.count_lines(data)
+                lines += count_byte(data, mark)
                 position += len(data)
             counts[offset] = lines
     return counts

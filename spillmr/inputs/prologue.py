@@ -8,11 +8,21 @@ from collections import Counter
 
 import msgspec
 
+from spillmr.codec.delimited import NEWLINE
 from spillmr.errors import InputError, brief
-from spillmr.inputs.boundaries import CSV_RECORD_LIMIT, Csv, Lines, RawLines, WholeFile, Words
+from spillmr.inputs.boundaries import (
+    CSV_RECORD_LIMIT,
+    RETURN,
+    Csv,
+    Lines,
+    RawLines,
+    WholeFile,
+    Words,
+)
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.streams import Stream
 from spillmr.names import match_column
+from spillmr.units import KIB, MIB
 
 SKIP_HINT = "if lines come before the header, pass --skip-lines N"
 COLUMN_HINT = (
@@ -30,6 +40,7 @@ class Prologue(msgspec.Struct):
     names: list[str] = []
     delimiter: int = 0
     guessed_delimiter: bool = False
+    line_mark: int = NEWLINE
 
 
 def wanted_positions(file: InputFile, prologue: Prologue) -> list[int]:
@@ -42,11 +53,23 @@ def wanted_positions(file: InputFile, prologue: Prologue) -> list[int]:
 
 def grammar_of(file: InputFile, prologue: Prologue) -> WholeFile:
     reading = file.reading
+    grammar: WholeFile
     if prologue.delimiter:
-        return Csv(prologue.delimiter)
-    if reading.format == "text" and not reading.whole_lines:
-        return Words()
-    return {"bytes": RawLines, "files": WholeFile}.get(reading.format, Lines)()
+        grammar = Csv(prologue.delimiter)
+    elif reading.format == "text" and not reading.whole_lines:
+        grammar = Words()
+    else:
+        grammar = {"bytes": RawLines, "files": WholeFile}.get(reading.format, Lines)()
+    grammar.line_mark = prologue.line_mark
+    return grammar
+
+
+def line_mark_of(stream: Stream, file: InputFile) -> int:
+    """The byte that line numbers count: LF, unless the file's lines end with CR alone."""
+    if file.reading.format == "bytes" or b"\n" in stream.peek(KIB):
+        return NEWLINE
+    start = stream.peek(MIB)
+    return RETURN if b"\r" in start and b"\n" not in start else NEWLINE
 
 
 def peek_record(stream: Stream, grammar: WholeFile, limit: int = CSV_RECORD_LIMIT) -> bytes:
@@ -61,7 +84,7 @@ def peek_record(stream: Stream, grammar: WholeFile, limit: int = CSV_RECORD_LIMI
 
 def read_prologue(stream: Stream, file: InputFile) -> Prologue:
     """Consume the prologue from the start of a stream."""
-    reading, prologue = file.reading, Prologue()
+    reading, prologue = file.reading, Prologue(line_mark=line_mark_of(stream, file))
     is_table = reading.format in ("csv", "tsv")
     keeps_mark = reading.is_raw or (
         reading.format in ("lines", "text", "files")
@@ -71,17 +94,17 @@ def read_prologue(stream: Stream, file: InputFile) -> Prologue:
         prologue.size = len(stream.read(3))
     lines = RawLines() if reading.format == "bytes" else Lines()
     for _ in range(reading.skip_lines):
-        if not _consume(stream, peek_record(stream, lines), lines, prologue):
+        if not _consume(stream, peek_record(stream, lines), prologue):
             break
     if is_table:
         _read_header(stream, file, prologue)
     return prologue
 
 
-def _consume(stream: Stream, record: bytes, grammar: WholeFile, prologue: Prologue) -> bool:
+def _consume(stream: Stream, record: bytes, prologue: Prologue) -> bool:
     prologue.last_line = stream.read(len(record))
     prologue.size += len(record)
-    prologue.lines += grammar.count_lines(record)
+    prologue.lines += record.count(prologue.line_mark)
     return bool(record)
 
 
@@ -93,7 +116,7 @@ def _read_header(stream: Stream, file: InputFile, prologue: Prologue) -> None:
             given = given or announced[1]
         elif line.strip(b" \r\n" + (given or _DELIMITERS)):
             break
-        _consume(stream, line, lines, prologue)
+        _consume(stream, line, prologue)
     usual = ord("\t" if reading.format == "tsv" else ",")
     where = f"{file.name}, line {prologue.lines + 1}"
     prologue.delimiter = given[0] if given else _delimiter_in(line, usual, reading.header, where)
@@ -114,7 +137,7 @@ def _read_header(stream: Stream, file: InputFile, prologue: Prologue) -> None:
     except UnicodeDecodeError as error:
         raise InputError(f"{where}: {undecodable(error)}") from None
     prologue.names = _column_names(parse_record(text, prologue.delimiter), where)
-    _consume(stream, record, grammar, prologue)
+    _consume(stream, record, prologue)
 
 
 def undecodable(error: UnicodeDecodeError) -> str:

@@ -61,7 +61,10 @@ class InputFile(msgspec.Struct, gc=False):
     size: int = 0
     inode: int = 0
     stamp: int = 0
-    """A hash of its times of modification and change."""
+    """Its times of modification and change."""
+    sample: int = 0
+    """A hash of some of its bytes, or of all; see `changes`."""
+    sampled_whole: bool = False
 
     @property
     def name(self) -> str:

@@ -4,6 +4,7 @@ A split of a plain file holds the records that *start* in its byte range, so nei
 their common edge without talking to each other.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -11,7 +12,7 @@ import msgspec
 
 from spillmr.codec import buffers
 from spillmr.errors import InputError, RecordTooLargeError
-from spillmr.inputs.boundaries import CSV_RECORD_LIMIT, Csv, Lines, WholeFile
+from spillmr.inputs.boundaries import CSV_RECORD_LIMIT, Csv, Lines, WholeFile, Words
 from spillmr.inputs.places import Place, Reject
 from spillmr.inputs.prologue import (
     Prologue,
@@ -57,12 +58,24 @@ class Text(msgspec.Struct):
     prologue: Prologue
     progress: float = 1.0
     """How much of the split has been read."""
+    _counted: tuple[int, int] = (0, 0)
+    """The byte last asked about and the lines before it, since the next is usually near."""
+    _inner_ends: list[int] | None = None
 
     def place_of_byte(self, at: int) -> Place:
-        return self.place_of_line(self.grammar.count_lines(self.data[:at]))
+        known, lines = self._counted
+        between = self.grammar.count_lines(self.data[min(at, known) : max(at, known)])
+        self._counted = at, lines + between if at > known else lines - between
+        return self._after_lines(self._counted[1])
 
     def place_of_line(self, line: int) -> Place:
-        return msgspec.structs.replace(self.first, number=self.first.number + line)
+        """`line` counts the text's records from 0. Several may share one numbered line."""
+        if line and self._inner_ends is None:
+            self._inner_ends = self.grammar.inner_ends(self.data).tolist()
+        return self._after_lines(line - bisect_left(self._inner_ends or (), line))
+
+    def _after_lines(self, lines: int) -> Place:
+        return msgspec.structs.replace(self.first, number=self.first.number + lines)
 
     def part(self, start: int, stop: int, first: Place) -> "Text":
         return Text(self.data[start:stop], first, self.grammar, self.prologue, self.progress)
@@ -124,7 +137,12 @@ def read_texts(stream: Stream, empty: Text, limits: Limits, stop: int | None) ->
         data = held + stream.read(size)
         at_the_end = len(data) < len(held) + size
         end = grammar.first_end(data, stop) if stop is not None and len(data) >= stop else 0
-        end = end or (len(data) if at_the_end else grammar.last_end(data))
+        if at_the_end and not end:
+            end = _start_of_open_line(data, first.file, grammar)
+        at_the_end = at_the_end and not end
+        end = end or (
+            _end_of_input(stream, data, grammar) if at_the_end else grammar.last_end(data)
+        )
         if end > limit and not 0 < grammar.first_end(data, 1) <= limit:
             raise _too_long(first, grammar, limit)
         data, held = data[:end], data[end:]
@@ -133,17 +151,39 @@ def read_texts(stream: Stream, empty: Text, limits: Limits, stop: int | None) ->
                 return
             continue
         text = Text(data, first, grammar, empty.prologue)
-        if stop is None:
+        if at_the_end:
+            stop = 0
+        elif stop is None:
             first = text.place_of_byte(end)
         else:
             first, stop = Place(first.file, 1, first.offset + end), stop - end
             stream.seek(first.offset)  # Reading the rest again is cheaper than joining it on.
             held = b""
-        if at_the_end and stop is None:
-            stop = 0  # A terminal would wait for a second end of input.
         del data
         yield text
         del text
+
+
+def _start_of_open_line(data: bytes, file: InputFile, grammar: WholeFile) -> int:
+    """Where a log's last line starts if it has no ending, or 0.
+
+    It is left until the lines before it are mapped, which gives a writer time to show itself.
+    """
+    is_log = file.kind == "file" and file.reading.format in ("lines", "text", "bytes")
+    return _whole_lines(grammar).last_end(data) if is_log and not data.endswith(b"\n") else 0
+
+
+def _end_of_input(stream: Stream, data: bytes, grammar: WholeFile) -> int:
+    """The end of the last bytes listed, less a record that its writer has since gone on with."""
+    if not data or not (added := stream.raw.next_byte(not data.endswith((b"\n", b"\r")))):
+        return len(data)
+    # After a CR that was added, it does not matter whether an LF follows.
+    ending = b"\n" if added in b"\r\n" else b" "
+    return min(_whole_lines(grammar).last_end(data + ending), len(data))
+
+
+def _whole_lines(grammar: WholeFile) -> WholeFile:
+    return Lines() if type(grammar) in (Words, WholeFile) else grammar
 
 
 def _too_long(place: Place, grammar: WholeFile, limit: int) -> Exception:
@@ -170,17 +210,15 @@ def valid_texts(text: Text, reject: Reject) -> Iterator[Text]:
 
 
 def _around_bad_records(text: Text, reject: Reject) -> Iterator[Text]:
-    good_from, first, lines = 0, text.first, 0
+    good_from, first = 0, text.first
     for start, stop in pairwise([0, *text.grammar.ends(text.data).tolist()]):
         record = text.data[start:stop]
-        before, lines = lines, lines + text.grammar.count_lines(record)
         try:
             record.decode()
         except UnicodeDecodeError as error:
             if good_from < start:
                 yield text.part(good_from, start, first)
-            line = before + text.grammar.count_lines(record[: error.start])
-            reject(text.place_of_line(line), undecodable(error))
-            good_from, first = stop, text.place_of_line(lines)
+            reject(text.place_of_byte(start + error.start), undecodable(error))
+            good_from, first = stop, text.place_of_byte(stop)
     if good_from < len(text.data):
         yield text.part(good_from, len(text.data), first)

@@ -9,6 +9,7 @@ from typing import Self
 import pyarrow as pa
 
 from spillmr.errors import InputError
+from spillmr.inputs.changes import Watch
 from spillmr.inputs.reading import InputFile
 from spillmr.units import KIB
 
@@ -28,8 +29,18 @@ class _Raw(io.RawIOBase):
             self.descriptor = os.dup(0) if location == "-" else os.open(location, os.O_RDONLY)
         except OSError as error:
             raise InputError(f"cannot read {file.path}: {error.strerror}") from None
-        if file.inode and os.fstat(self.descriptor).st_ino != file.inode:
-            raise InputError(f"{file.path} was replaced while the job was running")
+        self._watch = Watch(file, self.descriptor) if file.inode else None
+        self._has_ended = False
+        self.check()
+
+    def check(self) -> None:
+        """Raise unless the file still holds the bytes that it was listed with."""
+        if self._watch:
+            self._watch.check()
+
+    def next_byte(self, inside_a_line: bool) -> bytes:
+        """What follows those bytes, if the file has grown."""
+        return self._watch.next_byte(inside_a_line) if self._watch else b""
 
     def readable(self) -> bool:
         return True
@@ -37,9 +48,9 @@ class _Raw(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         if self._file.kind == "pipe":
             pieces = []
-            while size > 0 and (piece := os.read(self.descriptor, min(size, _STEP))):
-                pieces.append(piece)
-                size -= len(piece)
+            while size > 0 and not self._has_ended:  # A terminal would wait for a second end.
+                pieces.append(piece := os.read(self.descriptor, min(size, _STEP)))
+                size, self._has_ended = size - len(piece), not piece
             data = b"".join(pieces)
         else:
             data = self.read_at(self.position, size)
@@ -47,8 +58,10 @@ class _Raw(io.RawIOBase):
         return data
 
     def read_at(self, offset: int, size: int) -> bytes:
-        size = min(size, self._file.size - offset)
-        data = os.pread(self.descriptor, size, offset) if size > 0 else b""
+        if (size := min(size, self._file.size - offset)) <= 0:
+            return b""
+        data = os.pread(self.descriptor, size, offset)
+        self.check()
         if len(data) < size:
             raise InputError(f"{self._file.path} was cut short while the job was running")
         return data
@@ -82,7 +95,7 @@ class Stream:
             # Arrow reads every member, and reports every damage that other libraries let pass.
             self._read = pa.CompressedInputStream(self.raw, file.compression).read
         if file.reading.transcodes:
-            self._read = _reader(_utf8_pieces(self._read, file))
+            self._read = _reader(_utf8_pieces(self._read, file, self.raw))
 
     def read(self, size: int) -> bytes:
         data, self._returned = self._returned[:size], self._returned[size:]
@@ -112,8 +125,11 @@ class Stream:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.raw.close()
+    def __exit__(self, _kind: object, failure: BaseException | None, _trace: object) -> None:
+        """A change to the file is reported even over a failure, of which it is the likely cause."""
+        with self.raw:
+            if failure is None or isinstance(failure, Exception):
+                self.raw.check()
 
 
 def _reader(pieces: Iterator[bytes]) -> Read:
@@ -156,14 +172,15 @@ def _member_pieces(read: Read, compression: str) -> Iterator[bytes]:
         pending = decoder.unused_data
 
 
-def _utf8_pieces(read: Read, file: InputFile) -> Iterator[bytes]:
+def _utf8_pieces(read: Read, file: InputFile, raw: _Raw) -> Iterator[bytes]:
     encoding = file.reading.encoding
     decoder = codecs.getincrementaldecoder(encoding)(file.reading.errors)
     line = 1
     while True:
         data = read(_STEP)
         try:
-            text = decoder.decode(data, final=not data)
+            # A file that is growing may have been caught in the middle of a character.
+            text = decoder.decode(data, final=not (data or raw.next_byte(False)))
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].decode(encoding, "replace").count("\n")

@@ -27,19 +27,21 @@ def random_table(rng, rows):
 
 
 def read_by_python(text):
-    """Each row with the line on which it starts."""
+    """Each row with the line on which it starts, as `grep -n` counts."""
+    lines = list(io.StringIO(text, newline=""))
+    mark = "\n" if "\n" in text else "\r"
     reader = csv.reader(io.StringIO(text, newline=""))
     names, rows = next(reader), []
-    start = reader.line_num + 1
+    start = reader.line_num
     for cells in reader:
         if cells:
             rows.append((dict(zip(names, cells, strict=True)), start))
-        start = reader.line_num + 1
-    return rows
+        start = reader.line_num
+    return [(row, 1 + "".join(lines[:start]).count(mark)) for row, start in rows]
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_rows_and_line_numbers_are_pythons_at_every_cut(seed):
+def test_rows_are_pythons_and_line_numbers_grep_s_at_every_cut(seed):
     rng = random.Random(seed)
     text = random_table(rng, 6)
     for cuts in every_cut(write("t", text)):

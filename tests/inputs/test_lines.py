@@ -16,13 +16,16 @@ def test_line_endings_do_not_matter_at_any_cut(data):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_lines_and_their_numbers_are_those_of_pythons_open(seed):
+def test_lines_are_those_of_pythons_open_and_their_numbers_grep_s(seed):
     rng = random.Random(seed)
     text = "".join(rng.choices(["a", "é", " ", "\r", "\n", "\r\n"], k=40))
-    lines = [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+    expected, number = [], 1
+    for line in io.StringIO(text, newline=""):
+        expected.append((line.rstrip("\r\n"), number))
+        number += line.endswith("\n")
     for cuts in every_cut(write("t", "\ufeff" + text)):
         found = read_cut("t", cuts, block=rng.randint(1, 20))
-        assert found == [(line, number) for number, line in enumerate(lines, 1)]
+        assert found == expected
 
 
 @pytest.mark.parametrize("position", range(3))

@@ -9,6 +9,7 @@ import spillmr
 from spillmr.builtins import Aggregate, Sort, WordCount
 from spillmr.errors import InputError, JobError, SpillmrError
 from tests.running import run, write, write_table
+from tests.support import cli
 
 BAD_LINES = [7, 333, 334, 700]
 
@@ -20,11 +21,11 @@ class Total(spillmr.Job):
         yield "k", int(record if isinstance(record, str) else record["n"])
 
 
-def save(name, header, good, bad, bad_lines):
+def save(name, header, good, bad, bad_lines, ending=b"\r\n"):
     """A file of 700 lines."""
     lines = [bad if number in bad_lines else good for number in range(1, 701)]
     lines[: len(header)] = header
-    data = b"\r\n".join(lines)
+    data = ending.join(lines)
     return write(name, gzip.compress(data) if name.endswith(".gz") else data)
 
 
@@ -75,3 +76,44 @@ def test_a_parquet_record_is_named_by_its_row():
     write_table("t.parquet", "n", [("x" if row == 333 else "1",) for row in range(1, 500)])
     with pytest.raises(JobError, match=r"t\.parquet, row 333"):
         run(Total, "t.parquet", input_format="parquet", split_size="1K")
+
+
+def with_lone_returns(case, bad_lines):
+    """700 lines for `grep -n`, of which every third, and each bad one, holds two records."""
+    _, _, header, good, bad = CASES[case]
+    lines = [
+        good + b"\r" + (bad if number in bad_lines else good)
+        if number % 3 == 0 or number in bad_lines
+        else good
+        for number in range(1, 701)
+    ]
+    lines[: len(header)] = header
+    return b"\n".join(lines)
+
+
+@pytest.mark.parametrize("name", ["t", "t.gz"])
+@pytest.mark.parametrize("case", CASES)
+def test_a_lone_return_does_not_count_as_a_line(case, name):
+    job, form, *_ = CASES[case]
+    data = with_lone_returns(case, BAD_LINES)
+    write(name, gzip.compress(data) if name.endswith(".gz") else data)
+    result = run(job, name, input_format=form, split_size="1K", max_errors=4)
+    assert [each["line"] for each in result.skipped] == BAD_LINES
+    with pytest.raises(SpillmrError, match=rf"{name}, line 7\b"):
+        run(job, name, input_format=form)
+
+
+def test_a_lone_return_does_not_count_in_a_pipe():
+    data = with_lone_returns("not a number", [555])
+    options = ["--by", "k", "--sum", "n", "--split-size", "1K"]
+    done = cli("run", "aggregate", "-", *options, input=data, text=False, code=1)
+    assert b"standard input, line 555:" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["t", "t.gz"])
+@pytest.mark.parametrize("case", CASES)
+def test_a_file_of_returns_alone_is_numbered_by_them(case, name):
+    job, form, *lines = CASES[case]
+    save(name, *lines, BAD_LINES, ending=b"\r")
+    result = run(job, name, input_format=form, split_size="1K", max_errors=4)
+    assert [each["line"] for each in result.skipped] == BAD_LINES
