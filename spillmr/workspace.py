@@ -122,13 +122,17 @@ class Workspace:
             else:
                 fs.remove(marker)
 
-    def replace_in_two_steps(self, staged: str, output: str) -> None:
-        """Swap without `fs.exchange`. Whoever next locks this workspace undoes a half swap."""
+    def replace_in_two_steps(self, staged: str, output: str) -> str:
+        """Swap without `fs.exchange`, and say where the old result is.
+
+        Whoever next locks this workspace undoes a half swap.
+        """
         os.symlink(output, os.path.join(self.path, _OUTPUT))
         fs.sync(self.path)
-        os.rename(output, os.path.join(self.path, _PREVIOUS))
+        os.rename(output, previous := os.path.join(self.path, _PREVIOUS))
         os.rename(staged, output)
         os.unlink(os.path.join(self.path, _OUTPUT))
+        return previous
 
     def close(self) -> None:
         if not self._lock.held:

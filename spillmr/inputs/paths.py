@@ -17,10 +17,12 @@ from spillmr.inputs.reading import (
     COMPRESSIONS,
     TABLE_FORMATS,
     InputFile,
+    PartFile,
     Reading,
     format_by_extension,
 )
 from spillmr.results.destination import is_marked
+from spillmr.results.generation import Generation
 from spillmr.results.manifest import is_result, read_manifest
 
 _DIGITS = re.compile(r"[0-9]+")
@@ -140,14 +142,18 @@ class Lister:
                 yield from self._directory(path, reading, above | {identity})
 
     def _parts(self, directory: str, reading: Reading) -> Iterator[InputFile]:
-        manifest = read_manifest(directory)
+        manifest = read_manifest(generation := Generation(directory))
         if manifest.output_format == "null":
             raise InputError(f"{directory} holds no records: its output format was null")
         for part in manifest.parts:
-            path = os.path.join(directory, part.name)
-            file = self._file(path, os.stat(path), reading)
-            file.kind, file.size = "part", part.bytes
-            yield file
+            path = generation.path_of(part.name)
+            try:
+                status = generation.status(part.name)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, path) from None
+            identity = part.bytes, status.st_ino, stamp_of(status)
+            reading_of_part = self._resolved(path, reading)
+            yield PartFile(path, reading_of_part, "part", *identity, generation=generation)
 
     def _file(self, path: str, status: os.stat_result, reading: Reading) -> InputFile:
         if path.lower().endswith(_CONTAINERS):

@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from spillmr.results.generation import Generation
+
 TABLE_FORMATS = ("csv", "tsv", "jsonl", "parquet")
 FORMATS = ("lines", *TABLE_FORMATS, "files", "table", "bytes", "text")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"}
@@ -86,6 +88,12 @@ class InputFile(msgspec.Struct, gc=False):
             return True
         whole = self.kind == "pipe" or self.reading.format == "files"
         return not (whole or self.compression or self.reading.transcodes)
+
+
+class PartFile(InputFile, kw_only=True):
+    """A part of an earlier result, which is kept from removal for as long as this exists."""
+
+    generation: Generation
 
 
 def read_all_as(files: list[InputFile], **changes: object) -> None:

@@ -1,5 +1,6 @@
 """An earlier result as input: its pairs, its columns, or its lines."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +16,7 @@ from spillmr.inputs.json_records import json_batch
 from spillmr.inputs.line_records import line_batch
 from spillmr.inputs.places import counting_from
 from spillmr.inputs.prologue import Prologue
-from spillmr.inputs.reading import TABLE_FORMATS, InputFile
+from spillmr.inputs.reading import TABLE_FORMATS, InputFile, PartFile
 from spillmr.inputs.splits import Split, Text, valid_texts
 from spillmr.names import match_column
 from spillmr.results.columnar import block_pairs
@@ -26,17 +27,20 @@ from spillmr.results.table import ABSENT, Field, Table
 
 
 def manifest_of(file: InputFile) -> Manifest:
-    return read_manifest(os.path.dirname(file.location))
+    assert isinstance(file, PartFile)
+    with contextlib.suppress(OSError):
+        if file.generation.status(os.path.basename(file.path)).st_ino == file.inode:
+            return read_manifest(file.generation)
+    raise InputError(f"{file.path} was replaced while the job was running")
 
 
 def result_batches(split: Split, wanted: Wanted) -> Iterator[Batch]:
     file, manifest = split.file, manifest_of(split.file)
-    directory, name = os.path.split(file.location)
-    part = next((part for part in manifest.parts if part.name == name), None)
-    if part is None or os.stat(file.location).st_ino != file.inode:
-        raise InputError(f"{file.path} was replaced while the job was running")
+    assert isinstance(file, PartFile)
+    name = os.path.basename(file.path)
+    part = next(part for part in manifest.parts if part.name == name)
     for_tables = wanted.columnar and file.reading.format in TABLE_FORMATS
-    reader, before = PartReader(directory, manifest, part, for_tables=for_tables), 0
+    reader, before = PartReader(file.generation, manifest, part, for_tables=for_tables), 0
     for number, block in enumerate(reader.blocks):
         if split.start <= block.data.offset < split.end:
             for batch in _block_batches(file, manifest, (reader, number), before, wanted):

@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-import stat
 import sys
 from dataclasses import dataclass
 
 from spillmr import fs
 from spillmr.errors import SpillmrError, UsageError
+from spillmr.results.access import inherit_access
+from spillmr.results.generation import Generation, retire
 from spillmr.results.manifest import is_result, names_on_disk, read_manifest
 from spillmr.workspace import Workspace
 
@@ -61,7 +62,7 @@ class Destination:
     def is_taken(self) -> bool:
         """Whether publishing would replace something. An empty directory is nothing."""
         if os.path.isdir(self.path) and not self.file_format:
-            return bool(os.listdir(self.path))
+            return bool(names_on_disk(Generation(self.path)))
         return os.path.lexists(self.path)
 
     def check(self, overwrite: bool) -> None:
@@ -88,7 +89,7 @@ class Destination:
             ours = read_manifest(self.path).file_names()
         except SpillmrError as error:
             raise UsageError(f"{error}. {self.name} may hold anything, {refusal}") from None
-        found = names_on_disk(self.path)
+        found = names_on_disk(Generation(self.path))
         folders = {n for n in found if os.path.isdir(os.path.join(self.path, n))} - {"_index"}
         if foreign := sorted(found - ours | folders):
             raise UsageError(
@@ -96,18 +97,23 @@ class Destination:
             )
 
     def publish(self, staged: str, home: Workspace, overwrite: bool, durable: bool) -> None:
-        """Put `staged`, whose contents are on the disk, in place. The old result ends in `home`."""
+        """Put `staged`, whose contents are on the disk, in place.
+
+        The old result ends in `home`, unless someone is reading it.
+        """
         self.check(overwrite)  # Again: the job may have run for hours.
         parent = os.path.dirname(self.path)
         with fs.writing_in(parent):
             if self.file_format:
                 _mark(staged, self.path)
             if os.path.exists(self.path):
-                _inherit_access(self.path, staged)
-            if self.file_format or not self.is_taken():
+                inherit_access(self.path, staged)
+            if self.file_format or not (os.path.isdir(self.path) and os.listdir(self.path)):
                 os.rename(staged, self.path)
-            elif not fs.exchange(staged, self.path):
-                home.replace_in_two_steps(staged, self.path)
+            elif fs.exchange(staged, self.path):
+                retire(staged, self.path)
+            else:
+                retire(home.replace_in_two_steps(staged, self.path), self.path)
             if durable:
                 fs.sync(parent)
 
@@ -130,11 +136,3 @@ def is_marked(path: str) -> bool:
         return sys.platform == "linux" and os.getxattr(path, _MARK) == os.fsencode(path)
     except OSError:
         return False
-
-
-def _inherit_access(old: str, new: str) -> None:
-    """A result that its owner made private, or gave to a group, stays so."""
-    status = os.stat(old)
-    if status.st_gid in os.getgroups() or os.geteuid() == 0:
-        os.chown(new, -1, status.st_gid)
-    os.chmod(new, stat.S_IMODE(status.st_mode) | stat.S_IWUSR)

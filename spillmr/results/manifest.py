@@ -1,6 +1,9 @@
 """The names and records of a result directory. docs/format.md describes them for readers."""
 
+import contextlib
 import os
+import re
+import stat
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -8,6 +11,7 @@ from xxhash import xxh3_64_hexdigest as checksum
 
 from spillmr import fs
 from spillmr.errors import DamagedError, InputError
+from spillmr.results.generation import Generation
 
 FORMAT_VERSION = 1
 MANIFEST = "_manifest.json"
@@ -16,6 +20,10 @@ INDEX = "_index"
 SKIPPED = "_skipped.jsonl"
 INDEXED_KEY_BYTES = 128
 EXTENSIONS = {"tsv": ".tsv", "jsonl": ".jsonl", "parquet": ".parquet", "text": ".txt"}
+_LITTER = re.compile(
+    r"\.DS_Store|\._.+|\.localized|Icon\r|(?i:thumbs\.db|ehthumbs\.db|desktop\.ini)|\.directory"
+    r"|\.nfs[0-9A-Fa-f.]+|\.fuse_hidden[0-9a-f]+|\..+\.crc"
+)
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 T = TypeVar("T")
@@ -32,9 +40,10 @@ class Span(msgspec.Struct, array_like=True, frozen=True):
     def of(cls, data: Any, offset: int = 0) -> "Span":
         return cls(offset, len(data), checksum(data))
 
-    def read(self, path: str) -> bytes:
-        data = fs.read_range(path, self.offset, self.size)
+    def read(self, directory: Generation, name: str) -> bytes:
+        data = directory.read(name, self.offset, self.size)
         if checksum(data) != self.checksum:
+            path = directory.path_of(name)
             raise DamagedError(
                 f"checksum mismatch in {path}, bytes {self.offset} to {self.offset + self.size}: "
                 "it was changed after it was written"
@@ -142,31 +151,45 @@ def write_manifest(directory: str, manifest: Manifest, durable: bool) -> None:
     fs.write_file(os.path.join(directory, SUCCESS), [_success_line(data)], durable)
 
 
-def read_manifest(directory: str) -> Manifest:
-    path = os.path.join(directory, MANIFEST)
-    if not is_result(directory):
-        cause = "it is a file" if os.path.isfile(directory) else "no such directory"
-        cause = f"it has no {MANIFEST}" if os.path.isdir(directory) else cause
-        raise InputError(f"{directory} is not a spillmr result: {cause}")
-    data = _read_whole(path)
+def read_manifest(result: str | Generation) -> Manifest:
+    directory = Generation(result) if isinstance(result, str) else result
+    name, path = directory.name, directory.path_of(MANIFEST)
+    if not _has_manifest(directory):
+        fs.refuse_url(name, "download or mount it")
+        cause = "it is a file" if os.path.isfile(name) else "no such directory"
+        cause = f"it has no {MANIFEST}" if os.path.isdir(name) else cause
+        raise InputError(f"{name} is not a spillmr result: {cause}")
+    data = _read_whole(directory, MANIFEST)
     if (version := decode(data, _Version, path).format_version) > FORMAT_VERSION:
-        raise InputError(f"{directory} has result format {version}; upgrade spillmr to read it")
-    if _read_whole(os.path.join(directory, SUCCESS)) != _success_line(data):
+        raise InputError(f"{name} has result format {version}; upgrade spillmr to read it")
+    if _read_whole(directory, SUCCESS) != _success_line(data):
         raise DamagedError(f"checksum mismatch: {path} or {SUCCESS} was changed")
     return decode(data, Manifest, path)
 
 
-def _read_whole(path: str) -> bytes:
+def _has_manifest(directory: Generation) -> bool:
     try:
-        with open(path, "rb") as file:
-            return file.read()
+        return stat.S_ISREG(directory.status(MANIFEST).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
     except OSError as error:
-        raise DamagedError(f"cannot read {path}: {error.strerror}") from None
+        raise InputError(f"cannot read {directory.name}: {error.strerror}") from None
 
 
-def names_on_disk(directory: str) -> set[str]:
+def _read_whole(directory: Generation, name: str) -> bytes:
+    return directory.read(name, 0, directory.size_of(name))
+
+
+def is_litter(name: str) -> bool:
+    """Whether file managers, network file systems or Hadoop leave files of this name, unasked."""
+    return bool(_LITTER.fullmatch(name))
+
+
+def names_on_disk(directory: Generation) -> set[str]:
     """What `Manifest.file_names` should equal."""
-    names = set(os.listdir(directory))
-    if os.path.isdir(index := os.path.join(directory, INDEX)):
-        names |= {os.path.join(INDEX, name) for name in os.listdir(index)}
-    return names
+    found = directory.entries()
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        found |= {
+            os.path.join(INDEX, n): is_file for n, is_file in directory.entries(INDEX).items()
+        }
+    return {n for n, is_file in found.items() if not (is_file and is_litter(os.path.basename(n)))}

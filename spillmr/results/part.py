@@ -1,7 +1,6 @@
 """Reading one part's blocks as Python values. Only Parquet needs pyarrow, so `get` starts fast."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import repeat
@@ -12,7 +11,8 @@ import msgspec
 from spillmr.codec.cells import PARSERS, Shape, is_container, parse_cell, unescape_tsv
 from spillmr.codec.keys import KeyTypeError
 from spillmr.errors import DamagedError, brief
-from spillmr.results.manifest import Block, Index, Manifest, Part, RowTypes, Span, decode
+from spillmr.results.generation import Generation, MemberFile
+from spillmr.results.manifest import Block, Index, Manifest, Part, RowTypes, Span, T, decode
 
 Cells = list[Any]
 
@@ -49,50 +49,52 @@ class PartReader:
     """With `for_tables`, pairs come back so that they make the cells they were written as."""
 
     def __init__(
-        self, directory: str, manifest: Manifest, part: Part, for_tables: bool = False
+        self, directory: Generation, manifest: Manifest, part: Part, for_tables: bool = False
     ) -> None:
         self.part = part
-        self.path = os.path.join(directory, part.name)
+        self.path = directory.path_of(part.name)
         self.format = manifest.output_format
         self.key_width = len(manifest.key_types)
-        self._index_path = os.path.join(directory, part.index_name)
+        self._directory = directory
         self._marks_spread = for_tables and not manifest.named_columns
         self._types: tuple[Span, RowTypes] | None = None
 
     @cached_property
     def index(self) -> Index:
-        index = decode(self.part.index.read(self._index_path), Index, self._index_path)
-        try:
-            size = os.path.getsize(self.path)
-        except OSError as error:
-            raise DamagedError(f"cannot read {self.path}: {error.strerror}") from None
+        index = self._from_index(self.part.index, Index)
+        size = self._directory.size_of(self.part.name)
         if size != self.part.bytes:
             change = "is truncated" if size < self.part.bytes else "has grown"
             raise DamagedError(f"{self.path} {change}: it has {size} bytes, not {self.part.bytes}")
         if (records := sum(block.records for block in index.blocks)) != self.part.records:
             raise DamagedError(f"{self.path} has {records} records, not {self.part.records}")
         if index.footer:
-            index.footer.read(self.path)
+            index.footer.read(self._directory, self.part.name)
         return index
+
+    def _from_index(self, span: Span, kind: type[T]) -> T:
+        name = self.part.index_name
+        return decode(span.read(self._directory, name), kind, self._directory.path_of(name))
 
     @property
     def blocks(self) -> list[Block]:
         return self.index.blocks
 
     def data(self, number: int) -> bytes:
-        return self.blocks[number].data.read(self.path)
+        return self.blocks[number].data.read(self._directory, self.part.name)
 
     def types(self, number: int) -> RowTypes:
         span = self.blocks[number].types
         if self._types is None or self._types[0] != span:
-            self._types = span, decode(span.read(self._index_path), RowTypes, self._index_path)
+            self._types = span, self._from_index(span, RowTypes)
         return self._types[1]
 
     @cached_property
     def _row_groups(self) -> Any:
         from spillmr.results.parquet import RowGroups
 
-        return RowGroups(self.path)
+        file: Any = MemberFile(self._directory, self.part.name, self.part.bytes)
+        return RowGroups(file)
 
     def parquet_columns(self, number: int) -> list[Any]:
         self.data(number)

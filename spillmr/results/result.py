@@ -10,6 +10,7 @@ from spillmr.codec.keys import encode_key
 from spillmr.errors import UsageError
 from spillmr.names import match_column
 from spillmr.results import lookup
+from spillmr.results.generation import Generation
 from spillmr.results.manifest import SKIPPED, decode, read_manifest
 from spillmr.results.part import PartReader
 from spillmr.units import MIB
@@ -24,12 +25,14 @@ class Result:
     """The pairs that a job wrote, with their types. Every block read is checked.
 
     Iterating gives `(key, value)` in key order, in bounded memory. If the reducer's keys were not
-    in order, or the job was map-only, the parts follow one another.
+    in order, or the job was map-only, the parts follow one another. It stays the result that was
+    opened, even if `--overwrite` replaces the directory.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self.manifest = read_manifest(os.fspath(path))
+        self.generation = Generation(os.fspath(path))
+        self.manifest = read_manifest(self.generation)
         self._directory = os.path.abspath(path)
 
     def __repr__(self) -> str:
@@ -62,8 +65,8 @@ class Result:
         """The file, line and cause of each record that `max_errors` skipped."""
         if self.manifest.skipped is None:
             return []
-        path = os.path.join(self._directory, SKIPPED)
-        lines = self.manifest.skipped.read(path).splitlines()
+        path = self.generation.path_of(SKIPPED)
+        lines = self.manifest.skipped.read(self.generation, SKIPPED).splitlines()
         return [decode(line, dict[str, Any], path) for line in lines]
 
     def readers(self, part: int | None = None, for_tables: bool = False) -> list[PartReader]:
@@ -73,7 +76,7 @@ class Result:
         if part is not None and not 0 <= part < len(parts):
             raise UsageError(f"{self.path} has parts 0 to {len(parts) - 1}, not {part}")
         chosen = parts if part is None else [parts[part]]
-        return [PartReader(self._directory, self.manifest, each, for_tables) for each in chosen]
+        return [PartReader(self.generation, self.manifest, each, for_tables) for each in chosen]
 
     def _must_merge(self, readers: list[PartReader]) -> bool:
         return needs_merging(self.manifest.partitioner, [reader.part for reader in readers])

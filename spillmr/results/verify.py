@@ -1,10 +1,10 @@
 """Checking a result directory against its manifest: files, checksums, counts and order."""
 
-import os
 from collections.abc import Iterator
 
 from spillmr.errors import DamagedError
 from spillmr.results.columnar import block_pairs
+from spillmr.results.generation import Generation
 from spillmr.results.manifest import SKIPPED, Manifest, indexed_key, names_on_disk
 from spillmr.results.part import PartReader
 from spillmr.results.result import Result
@@ -14,11 +14,11 @@ from spillmr.shuffle.partition import BY_NAME
 
 def problems(result: Result) -> Iterator[str]:
     """One line for each thing that is wrong."""
-    directory, manifest = os.fspath(result.path), result.manifest
+    directory, manifest = result.generation, result.manifest
     expected, found = manifest.file_names(), names_on_disk(directory)
-    yield from (f"{os.path.join(directory, name)} is missing" for name in sorted(expected - found))
+    yield from (f"{directory.path_of(name)} is missing" for name in sorted(expected - found))
     for name in sorted(found - expected):
-        yield f"{os.path.join(directory, name)} is extra: the manifest does not list it"
+        yield f"{directory.path_of(name)} is extra: the manifest does not list it"
     for number, part in enumerate(manifest.parts):
         if {part.name, part.index_name} <= found:
             try:
@@ -27,12 +27,12 @@ def problems(result: Result) -> Iterator[str]:
                 yield str(error)
     if manifest.skipped and SKIPPED in found:
         try:
-            manifest.skipped.read(os.path.join(directory, SKIPPED))
+            manifest.skipped.read(directory, SKIPPED)
         except DamagedError as error:
             yield str(error)
 
 
-def _part_problems(directory: str, manifest: Manifest, position: int) -> Iterator[str]:
+def _part_problems(directory: Generation, manifest: Manifest, position: int) -> Iterator[str]:
     part, partition = manifest.parts[position], BY_NAME.get(manifest.partitioner)
     reader, order = PartReader(directory, manifest, part), KeyOrder(part.sorted)
     for number, block in enumerate(reader.blocks):
@@ -48,6 +48,5 @@ def _part_problems(directory: str, manifest: Manifest, position: int) -> Iterato
             yield f"{reader.path}: block {number} does not start with the key in its index"
     if indexed_key(order.last) != reader.index.last_key:
         yield f"{reader.path} does not end with the key in its index"
-    index_path = os.path.join(directory, part.index_name)
-    if os.path.getsize(index_path) != part.index.offset + part.index.size:
-        yield f"{index_path} has grown"
+    if directory.size_of(part.index_name) != part.index.offset + part.index.size:
+        yield f"{directory.path_of(part.index_name)} has grown"

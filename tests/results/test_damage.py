@@ -13,6 +13,7 @@ import spillmr
 from spillmr.cli import inspection
 from spillmr.codec.columns import to_python
 from spillmr.results import columnar, lookup
+from spillmr.results.generation import Generation
 from spillmr.results.manifest import Index, Span, decode, read_manifest, write_manifest
 from spillmr.results.verify import problems
 from tests import samples
@@ -41,18 +42,18 @@ def sample_result(output_format, mixed=True):
 
 def rewrite_part(change_block=None, change_types=None, change_index=None):
     """Change the first part and mend every checksum, as a faulty writer would have left it."""
-    manifest = read_manifest("out")
+    manifest = read_manifest(out := Generation("out"))
     part = manifest.parts[0]
     part_path, index_path = Path("out", part.name), Path("out", part.index_name)
-    index = decode(part.index.read(str(index_path)), Index, "")
+    index = decode(part.index.read(out, part.index_name), Index, "")
     data = lines = b""
     for block in index.blocks:
-        rows = (change_block or bytes)(block.data.read(str(part_path)))
-        types = (change_types or bytes)(block.types.read(str(index_path)))
+        rows = (change_block or bytes)(block.data.read(out, part.name))
+        types = (change_types or bytes)(block.types.read(out, part.index_name))
         block.data, block.types = Span.of(rows, len(data)), Span.of(types, len(lines))
         data, lines = data + rows, lines + types
     if index.footer:
-        footer = (change_block or bytes)(index.footer.read(str(part_path)))
+        footer = (change_block or bytes)(index.footer.read(out, part.name))
         index.footer, data = Span.of(footer, len(data)), data + footer
     last_line = (change_index or bytes)(msgspec.json.encode(index))
     part.index, part.bytes = Span.of(last_line, len(lines)), len(data)

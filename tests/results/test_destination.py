@@ -13,6 +13,7 @@ from spillmr import fs
 from spillmr.errors import InputError, OutputError, UsageError
 from tests.engine.faults import contents
 from tests.running import run, write
+from tests.support import cli
 
 KILLED_BETWEEN_RENAMES = """
 import os, spillmr
@@ -111,6 +112,9 @@ def test_everything_is_on_the_disk_before_it_is_published(monkeypatch, output):
         ("out", "out/part-00008.tsv"),
         ("out", "out/_index/notes.txt"),
         ("out", "out/more/notes.txt"),
+        ("out", "out/.DS_Store/notes.txt"),
+        ("out", "out/.nfs-notes"),
+        ("out", "out/notes.crc"),
     ],
 )
 def test_the_user_s_own_files_are_never_overwritten(output, added):
@@ -119,6 +123,22 @@ def test_the_user_s_own_files_are_never_overwritten(output, added):
     with pytest.raises(UsageError):
         replace(output=output)
     assert contents(".") == before
+
+
+LITTER = [".DS_Store", "._part-00000.tsv", "Thumbs.db", "Desktop.ini", ".nfs00a1", "._SUCCESS.crc"]
+
+
+def test_what_other_programs_leave_behind_is_not_in_the_way():
+    for name in [*LITTER, "_index/.DS_Store", "_index/.part-00000.idx.crc"]:
+        write(f"out/{name}", "x")
+    cli("verify", "out")
+    replace()
+    assert words() == ["new"] and not set(LITTER) & set(os.listdir("out"))
+
+
+def test_a_directory_with_nothing_else_in_it_is_empty():
+    write("made/.DS_Store", "x")
+    assert list(replace(output="made", overwrite=False)) == [("new", 1)]
 
 
 def test_a_file_added_while_the_job_runs_is_not_lost():

@@ -18,8 +18,8 @@ def blocks_read(monkeypatch):
     """The (part, offset) of every span read from a part, less Parquet footers."""
     seen, read = set(), Span.read
 
-    def noting(span, path):
-        data = read(span, path)
+    def noting(span, directory, name):
+        data, path = read(span, directory, name), directory.path_of(name)
         if "_index" not in path and not data.endswith(b"PAR1"):
             seen.add((path, span.offset))
         return data
