@@ -17,7 +17,7 @@ import sys
 import time
 from collections.abc import Iterable
 
-import xxhash
+from xxhash import xxh3_64_intdigest
 
 from spillmr.errors import InputError
 from spillmr.inputs.reading import InputFile
@@ -27,6 +27,8 @@ _EDGE = 4 * KIB
 """The sample of a file that is not hashed whole is this much from each end."""
 _HASHED_WHOLE = 8 * MIB
 """For a whole run, so that listing stays quick."""
+_STEP = 256 * KIB
+_HASH_MASK = (1 << 60) - 1  # Python keeps that many bits in a smaller object.
 _TIME_BITS = 64
 _MOMENT = 0.02
 _QUIET_SECONDS = 2.0
@@ -55,14 +57,15 @@ class Sampler:
 
 
 def _sample(file: InputFile, descriptor: int) -> int:
-    if file.sampled_whole:
-        hasher = xxhash.xxh3_64()
-        for offset in range(0, file.size, 256 * KIB):
-            hasher.update(os.pread(descriptor, min(file.size - offset, 256 * KIB), offset))
-    else:
-        hasher = xxhash.xxh3_64(os.pread(descriptor, _EDGE, 0))
-        hasher.update(os.pread(descriptor, _EDGE, file.size - _EDGE))
-    return hasher.intdigest() >> 4  # Python keeps 60 bits in a smaller object.
+    if not file.sampled_whole:
+        ends = os.pread(descriptor, _EDGE, 0) + os.pread(descriptor, _EDGE, file.size - _EDGE)
+        return xxh3_64_intdigest(ends) & _HASH_MASK
+    value = 0
+    for offset in range(0, file.size, _STEP):
+        value = xxh3_64_intdigest(
+            os.pread(descriptor, min(file.size - offset, _STEP), offset), value
+        )
+    return value & _HASH_MASK
 
 
 class Watch:
@@ -97,11 +100,15 @@ class Watch:
 
     def next_byte(self, inside_a_line: bool) -> bytes:
         """The first byte added since the file was listed, if any. A busy writer is waited for."""
-        while True:
-            is_busy = inside_a_line and self._is_fresh() and _may_have_a_writer(self._descriptor)
-            if (added := os.pread(self._descriptor, 1, self._file.size)) or not is_busy:
-                return added
-            time.sleep(_MOMENT)
+        while inside_a_line and not self._has_grown():
+            inside_a_line = self._is_fresh() and _may_have_a_writer(self._descriptor)
+            if inside_a_line:
+                time.sleep(_MOMENT)
+            self.check()
+        return os.pread(self._descriptor, 1, self._file.size) if self._has_grown() else b""
+
+    def _has_grown(self) -> bool:
+        return self._accepted[1] > self._file.size
 
     def _is_fresh(self) -> bool:
         return abs(time.time() - (self._file.stamp >> _TIME_BITS) / 1e9) < _QUIET_SECONDS

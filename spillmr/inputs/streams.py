@@ -31,7 +31,6 @@ class _Raw(io.RawIOBase):
             raise InputError(f"cannot read {file.path}: {error.strerror}") from None
         self._watch = Watch(file, self.descriptor) if file.inode else None
         self._has_ended = False
-        self.check()
 
     def check(self) -> None:
         """Raise unless the file still holds the bytes that it was listed with."""
@@ -126,10 +125,13 @@ class Stream:
         return self
 
     def __exit__(self, _kind: object, failure: BaseException | None, _trace: object) -> None:
-        """A change to the file is reported even over a failure, of which it is the likely cause."""
-        with self.raw:
-            if failure is None or isinstance(failure, Exception):
+        """Parquet is read by Arrow, unchecked until now. And a change explains any failure."""
+        is_unchecked = failure is None and self._file.reading.format == "parquet"
+        try:
+            if is_unchecked or isinstance(failure, Exception):
                 self.raw.check()
+        finally:
+            self.raw.close()
 
 
 def _reader(pieces: Iterator[bytes]) -> Read:

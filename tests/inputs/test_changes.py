@@ -131,8 +131,10 @@ def test_a_touch_is_harmless_only_in_a_file_that_was_hashed_whole(sampled):
             records("t", job=job)
 
 
-@pytest.mark.parametrize("when", [after_listing, at_first_record])
-@pytest.mark.parametrize("name", ["t.gz", "t.parquet"])
+@pytest.mark.parametrize(
+    ("name", "when"),
+    [("t.gz", after_listing), ("t.parquet", after_listing), ("t.parquet", at_first_record)],
+)
 def test_a_rewritten_packed_file_is_not_called_damaged(name, when):
     def save(word, rows):
         if name == "t.gz":
