@@ -77,6 +77,10 @@ class Grid:
     def lines(self) -> Column:
         return buffers.ending_at(self._data, self.line_ends)
 
+    def cells(self) -> Column:
+        """All of them, row after row."""
+        return buffers.drop_last_byte(buffers.binary_from(self._data, self._starts))
+
     def columns(self, positions: Iterable[int]) -> list[Column]:
         return [self._column(position) for position in positions]
 

@@ -11,8 +11,9 @@ import pyarrow.csv
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import make_dicts
-from spillmr.codec.delimited import Grid
+from spillmr.codec.delimited import NEWLINE, Grid
 from spillmr.codec.key_columns import first_bytes
+from spillmr.codec.wide import WIDE, columns_of_rows, dicts_of_rows
 from spillmr.errors import InputError
 from spillmr.inputs.batch import Batch, Wanted, record_batch
 from spillmr.inputs.boundaries import Csv
@@ -23,30 +24,40 @@ from spillmr.inputs.splits import Text
 
 DELIMITER = b"delimiter"
 """In a batch's metadata: the delimiter, after "guessed " if it was taken from the header."""
+_FOR_NUL = b"\xff"
+"""Never in UTF-8. On x86-64, some versions of Arrow miss a quote or a line's end near a NUL."""
 
 
 def csv_batch(text: Text, wanted: Wanted) -> Batch:
     file, prologue = text.first.file, text.prologue
     reading, positions = file.reading, wanted_positions(file, prologue)
     names = prologue.names if reading.columns is None else list(reading.columns)
-    place = text.place_of_line
-    if grid := _as_grid(text):
-        columns, count = grid.columns(positions), len(grid.line_ends)
-        records = grid.lines() if reading.keep_record else None
+    width, place = len(prologue.names), text.place_of_line
+    grid = _as_grid(text)
+    # With None, all the cells are first taken as one array. Arrow's parser reserves memory for
+    # every column, even one that is not wanted.
+    chosen = None if (len(positions) if grid else width) >= WIDE else positions
+    if grid:
+        columns = [grid.cells()] if chosen is None else grid.columns(chosen)
+        count, records = len(grid.line_ends), grid.lines() if reading.keep_record else None
     else:
         records, starts = _filled_records(text)
         try:
-            columns = _parse(records, text, positions)
+            columns = _parse(records, text, chosen)
         except pa.ArrowInvalid:
             whole = _whole_rows(records, starts, text, wanted.reject)
             records, starts = records.filter(whole), starts[whole]
-            columns = _parse(records, text, positions)
+            columns = _parse(records, text, chosen)
         count = len(records)
 
         def place(line: int) -> Place:
             return text.place_of_byte(starts[line])
 
     columns = [column.view(pa.string()) for column in columns]
+    if chosen is None:
+        if not (wanted.columnar or reading.keep_record) and reading.columns is None:
+            return Batch(file.path, count, dicts_of_rows(columns[0], names), place)
+        columns = columns_of_rows(columns[0], width, positions)
     if reading.keep_record:
         columns, names = [*columns, buffers.drop_last_byte(records)], [*names, ""]
     if not wanted.columnar:
@@ -94,24 +105,55 @@ def _filled_records(text: Text) -> tuple[Column, Numbers]:
     return records, starts
 
 
-def _parse(records: Column, text: Text, positions: list[int]) -> list[Column]:
+def _parse(records: Column, text: Text, positions: list[int] | None) -> list[Column]:
+    """The columns at `positions`, or with None one array of all the cells, row after row."""
     if not len(records):
-        return [pa.array([], pa.binary()) for _ in positions]
-    data = buffers.bytes_of(records)
-    if text.prologue.delimiter == ord("\t") and b'"' in text.data:
+        return [pa.array([], pa.binary())] * (1 if positions is None else len(positions))
+    data, width = buffers.bytes_of(records), len(text.prologue.names)
+    delimiter, rows = text.prologue.delimiter, len(records)
+    if delimiter == ord("\t") and b'"' in text.data:
         data = np.frombuffer(_keeping_plain_quotes(data.tobytes()), np.uint8)
-    if data[:3].tobytes() == codecs.BOM_UTF8:  # Arrow would drop it, though here it is a cell's.
-        data = np.append(np.uint8(ord("\n")), data)
-    names = list(map(str, range(len(text.prologue.names))))
+    if has_nul := b"\0" in text.data:
+        data = np.where(data == 0, np.uint8(_FOR_NUL[0]), data)
+    if positions is None:
+        data, rows = _a_cell_on_each_line(data, delimiter, width), rows * width
+        width, positions = 1, [0]
+    columns = _read_with_arrow(data, delimiter, width, positions)
+    if columns and len(columns[0]) != rows:
+        raise InputError(f"{text.first}: the CSV parser gave {len(columns[0])} rows for {rows}")
+    return [pc.replace_substring(c, _FOR_NUL, b"\0") for c in columns] if has_nul else columns
+
+
+def _a_cell_on_each_line(data: Numbers, delimiter: int, width: int) -> Numbers:
+    """Raises `ArrowInvalid` for a ragged row, as Arrow would have."""
+    grammar, content = Csv(delimiter), data.tobytes()
+    opens, closes = spans = grammar.quoted_spans(content)
+    cuts = np.flatnonzero(data == delimiter)
+    cuts = cuts[opens.searchsorted(cuts, "right") == closes.searchsorted(cuts, "right")]
+    if (np.diff(cuts.searchsorted(grammar.ends(content, spans)), prepend=0) != width - 1).any():
+        raise pa.ArrowInvalid("a row is ragged")
+    data = data.copy()
+    data[cuts] = NEWLINE
+    return data
+
+
+def _read_with_arrow(
+    data: Numbers, delimiter: int, width: int, positions: list[int]
+) -> list[Column]:
+    if skips := data[:3].tobytes() == codecs.BOM_UTF8:  # Arrow would drop it, but it is a cell's.
+        data = np.append(np.uint8(NEWLINE), data)
+    names = list(map(str, range(width)))
+    types = {names[position]: pa.binary() for position in positions}
     table = pyarrow.csv.read_csv(
         pa.BufferReader(pa.py_buffer(data)),
         # One block: Arrow mishandles a quoted CRLF that straddles two.
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-        pyarrow.csv.ParseOptions(delimiter=chr(text.prologue.delimiter), newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.binary()),
-            include_columns=[names[position] for position in set(positions)],
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 1, column_names=names, skip_rows=int(skips)
         ),
+        pyarrow.csv.ParseOptions(
+            delimiter=chr(delimiter), newlines_in_values=True, ignore_empty_lines=False
+        ),
+        pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
     )
     chunked = [table.column(names[position]) for position in positions]
     return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in chunked]
