@@ -18,12 +18,9 @@ def columns_of(file: InputFile) -> dict[str, pa.DataType]:
     if file.kind == "part":
         return dict.fromkeys(manifest_of(file).columns, pa.string())
     if file.reading.format == "parquet":
-        from spillmr.inputs.parquet_records import open_parquet
+        from spillmr.inputs.parquet_records import parquet_schema
 
-        if not file.size:
-            return {}
-        with open_parquet(file) as parquet:
-            return {field.name: field.type for field in parquet.schema_arrow}
+        return {field.name: field.type for field in parquet_schema(file)} if file.size else {}
     if file.reading.format != "jsonl":
         return dict.fromkeys(look_at_start(file, 0)[0].names, pa.string())
     names: dict[str, pa.DataType] = {}

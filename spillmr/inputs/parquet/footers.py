@@ -1,0 +1,107 @@
+"""Footers that tell Arrow how to read pages. Field numbers are those of parquet.thrift."""
+
+import base64
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spillmr.codec import thrift
+from spillmr.codec.thrift import Long
+
+MAGIC = b"PAR1"
+_ARROW_SCHEMA = b"ARROW:schema"
+_TYPES = ("BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY")
+_TYPE_NUMBERS = {name: number for number, name in enumerate((*_TYPES, "FIXED_LEN_BYTE_ARRAY"))}
+
+
+class Extent(NamedTuple):
+    """Where a chunk of uncompressed pages lies."""
+
+    physical_type: str
+    values: int = 0
+    start: int = 0
+    size: int = 0
+
+
+def footer_size(source: pa.NativeFile) -> int:
+    """0 if the file does not end as Parquet does, which is for Arrow to report."""
+    ending = source.read_at(8, max(source.size() - 8, 0))
+    size = int.from_bytes(ending[:4], "little")
+    return size if ending[4:] == MAGIC and size < source.size() - 8 else 0
+
+
+def read_footer(source: pa.NativeFile) -> bytes:
+    size = footer_size(source)
+    return source.read_at(size, source.size() - 8 - size)
+
+
+def schema_in(footer: bytes) -> thrift.Encoded:
+    return thrift.Reader(footer).encoded_field(2)
+
+
+def without_row_groups(source: pa.NativeFile) -> pq.FileMetaData:
+    """Enough for the schema, at a small part of the memory that a long footer takes."""
+    footer = read_footer(source)
+    notes, key = {}, thrift.encode(_ARROW_SCHEMA).data
+    if (at := footer.rfind(key)) >= 0:  # The notes come last, and each is a struct.
+        notes[_ARROW_SCHEMA] = thrift.Reader(footer[at - 1 :]).struct()[2]
+    return one_group(schema_in(footer), 0, [], notes)
+
+
+def one_group(
+    schema: Any, rows: int, extents: list[Extent], notes: dict[bytes, bytes] | None = None
+) -> pq.FileMetaData:
+    """The metadata of a file with one row group, which has an extent for each leaf."""
+    chunks = [{2: Long(0), 3: _chunk_metadata(extent)} for extent in extents]
+    group = {1: chunks, 2: Long(sum(extent.size for extent in extents)), 3: Long(rows)}
+    footer = {1: 1, 2: schema, 3: Long(rows), 4: [group] if chunks else []}
+    if notes:
+        footer[5] = [{1: key, 2: value} for key, value in notes.items()]
+    return _parsed(thrift.encode(footer).data)
+
+
+def _chunk_metadata(extent: Extent) -> thrift.Struct:
+    """Arrow takes the encodings from the pages, and the path from the schema."""
+    sizes = {5: Long(extent.values), 6: Long(extent.size), 7: Long(extent.size)}
+    kind = _TYPE_NUMBERS[extent.physical_type]
+    return {1: kind, 2: [0], 3: [b""], 4: 0, **sizes, 9: Long(extent.start)}
+
+
+def _parsed(footer: bytes) -> pq.FileMetaData:
+    data = b"".join([MAGIC, footer, len(footer).to_bytes(4, "little"), MAGIC])
+    return pq.read_metadata(pa.BufferReader(data))
+
+
+def with_plain_types(metadata: pq.FileMetaData, source: pa.NativeFile) -> pq.FileMetaData:
+    """The same metadata, or one in which the stored Arrow schema asks only for plain types.
+
+    Arrow would copy a categorical column's whole dictionary into every batch, and the size of a
+    batch would say nothing of the size of its values.
+    """
+    stored = (metadata.metadata or {}).get(_ARROW_SCHEMA)
+    if not stored:
+        return metadata
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
+    plain = pa.schema(map(_plain_field, schema), schema.metadata)
+    if plain.equals(schema):
+        return metadata
+    old, new = (thrift.encode(text).data for text in (stored, base64.b64encode(plain.serialize())))
+    return _parsed(read_footer(source).replace(old, new))
+
+
+def _plain_field(field: pa.Field) -> pa.Field:
+    kind, types = field.type, pa.types
+    if types.is_dictionary(kind):
+        kind = kind.value_type
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        kind = pa.string() if types.is_string_view(kind) else pa.binary()
+    elif types.is_struct(kind):
+        kind = pa.struct(map(_plain_field, kind))
+    elif types.is_map(kind):
+        kind = pa.map_(*map(_plain_field, (kind.key_field, kind.item_field)), kind.keys_sorted)
+    elif types.is_large_list(kind):
+        kind = pa.large_list(_plain_field(kind.value_field))
+    elif types.is_list(kind) or types.is_fixed_size_list(kind):
+        kind = pa.list_(_plain_field(kind.value_field), getattr(kind, "list_size", -1))
+    return field.with_type(kind)
