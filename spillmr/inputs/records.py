@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator
 from spillmr.inputs.batch import Batch, Wanted
 from spillmr.inputs.chunks import source_batches
 from spillmr.inputs.csv_records import csv_batch
-from spillmr.inputs.json_records import json_batch
+from spillmr.inputs.json_records import json_batches
 from spillmr.inputs.line_records import line_batch
 from spillmr.inputs.result_records import result_batches
 from spillmr.inputs.splits import Split, Text, read_split, valid_texts
-
-_PARSERS = {"csv": csv_batch, "tsv": csv_batch, "jsonl": json_batch}
 
 
 def read_batches(splits: Iterable[Split], wanted: Wanted) -> Iterator[tuple[Batch, float]]:
@@ -65,10 +63,14 @@ def _batches(split: Split, wanted: Wanted) -> Iterator[Batch]:
 
         if split.file.size:
             yield from parquet_batches(split, wanted)
+    elif kind == "jsonl":
+        for text in _texts(split, wanted):
+            yield from json_batches(text, wanted)
+            del text
     else:
         for text in _texts(split, wanted):
-            parse = _PARSERS.get(kind)
-            batch = parse(text, wanted) if parse else line_batch([text], wanted.columnar)
+            is_table = kind in ("csv", "tsv")
+            batch = csv_batch(text, wanted) if is_table else line_batch([text], wanted.columnar)
             batch.progress = text.progress
             del text
             yield batch
