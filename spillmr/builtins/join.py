@@ -34,10 +34,10 @@ class Join(Job):
         self.columns = self._plan.columns
 
     def _map_left(self, path: str, batch: Any) -> Iterator[Any]:
-        yield self._plan.rows("left", path, batch)
+        yield from self._plan.rows("left", path, batch)
 
     def _map_right(self, path: str, batch: Any) -> Iterator[Any]:
-        yield self._plan.rows("right", path, batch)
+        yield from self._plan.rows("right", path, batch)
 
     def reduce_stream(self, batches: Iterator[Any]) -> Iterator[Any]:
         return self._plan.joiner(self.context).join(batches)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from spillmr.codec.buffers import Numbers
 from spillmr.codec.key_columns import encode_keys, hash_partitions
@@ -40,13 +41,15 @@ class KeyFilter:
 
     @classmethod
     def of(
-        cls, files: list[InputFile], keys_of: Callable[[str, pa.RecordBatch], Any]
+        cls, files: list[InputFile], keys: list[str], keys_of: Callable[[str, pa.RecordBatch], Any]
     ) -> "KeyFilter | None":
         """None if the files cannot be read: their own tasks will say why."""
         made = cls()
         wanted = Wanted(True, Limits(MIB, 4 * MIB), lambda place, cause: None)
         try:
             for file in files:
+                if file.reading.format == "parquet" and file.kind == "file":
+                    file = replace(file, reading=replace(file.reading, columns=tuple(keys)))
                 for batch, _ in read_batches([Split(file, 0, file.size)], wanted):
                     made._set(*_positions(keys_of(batch.path, batch.records)))
         except (SpillmrError, BadRecord):

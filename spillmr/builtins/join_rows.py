@@ -1,12 +1,13 @@
 """The reduce side of `join`: each key's left rows paired with its right rows, in bounded memory."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spillmr.builtins.join_slots import PlainSlots
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import fields_of, is_tuples
@@ -49,9 +50,23 @@ class _RightRows:
         self.spills, self._held = [], []
 
 
+class Carried(NamedTuple):
+    """Which slots a side's cells are in, and how."""
+
+    slots: list[int]
+    packing: PlainSlots
+
+    def widest(self, slots: list[Column]) -> int:
+        unpacked = self.packing.width - len(self.slots)
+        return _widest_row([slots[n] for n in self.slots]) + 4 * unpacked
+
+    def cells(self, slots: list[Column], rows: Numbers | Column) -> list[Column]:
+        return self.packing.unpack([pc.take(slots[n], rows, boundscheck=False) for n in self.slots])
+
+
 class Joiner:
-    def __init__(self, how: str, left: list[int], right: list[int], context: TaskContext) -> None:
-        self._how, self._left_slots, self._right_slots = how, left, right
+    def __init__(self, how: str, left: Carried, right: Carried, context: TaskContext) -> None:
+        self._how, self._left, self._right = how, left, right
         self._output_bytes = min(context.memory // 2, 8 * MIB)
         self._rights = _RightRows(context)
         self._key: Column | None = None
@@ -116,7 +131,8 @@ class Joiner:
             alone = (counts == 0) & (is_left | (self._how == "outer"))
             counts = counts * is_left + alone
         ends = np.cumsum(counts)
-        step = max(self._output_bytes // _widest_row([keys, *slots, *slots]), 1)
+        widest = _widest_row([keys]) + self._left.widest(slots) + self._right.widest(slots)
+        step = max(self._output_bytes // widest, 1)
         for start in range(0, int(ends[-1]), step):
             rows, nth = _expand(counts, ends, start, min(start + step, int(ends[-1])))
             groups = group.take(rows)
@@ -126,12 +142,7 @@ class Joiner:
                 unmatched = from_left & (partners.take(groups) == 0)
                 left_rows = pa.array(rows, mask=~from_left)
                 right_rows = pa.array(np.where(from_left, right_rows, rows), mask=unmatched)
-            cells = [
-                pc.take(slots[slot], left_rows, boundscheck=False) for slot in self._left_slots
-            ]
-            cells += [
-                pc.take(slots[slot], right_rows, boundscheck=False) for slot in self._right_slots
-            ]
+            cells = self._left.cells(slots, left_rows) + self._right.cells(slots, right_rows)
             yield buffers.take(keys, groups), tuple(cells)
 
 

@@ -48,6 +48,7 @@ class _ObjectType(pa.ExtensionType):  # type: ignore[misc]
 
 
 _OBJECTS = _ObjectType()
+_PLAIN_ARRAYS = {pa.StringArray, pa.BinaryArray, pa.Int64Array, pa.DoubleArray, pa.BooleanArray}
 
 
 def expose(column: Column) -> Column:
@@ -74,6 +75,8 @@ def _holds_objects(kind: pa.DataType) -> bool:
 
 def adopt(given: Any, size: int | None = None) -> Values:
     """What a batch method yielded, as values: an array, a table or tuple of them, or a constant."""
+    if type(given) in _PLAIN_ARRAYS and size in (None, len(given)):
+        return given
     if isinstance(given, pa.Table | pa.RecordBatch):
         fields = [to_column(adopt(column, size)) for column in given.columns]
         return tuple_column(fields, given.num_rows, given.column_names)

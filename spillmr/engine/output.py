@@ -1,13 +1,14 @@
 """Writing result pairs: as a part, or as a run for a later step or for formatting later."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
 import pyarrow as pa
 
 from spillmr.codec.columns import PICKLED, to_column
+from spillmr.codec.wide import WIDE
 from spillmr.engine.reduce_forms import pairs_of
 from spillmr.engine.tasks import Progress, Report, Task, Work
 from spillmr.results.formats import RAW_FORMATS
@@ -16,7 +17,9 @@ from spillmr.results.table import Table
 from spillmr.results.writer import KeyOrder, Pairs, PartWriter
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Storage
-from spillmr.units import MIB
+from spillmr.units import KIB, MIB
+
+_BATCH_BYTES = 2 * MIB
 
 
 class Output(msgspec.Struct, frozen=True):
@@ -53,16 +56,28 @@ class FormatWork(Work):
 def read_pairs(blocks: Iterable[Rows], in_order: bool = False) -> Iterator[Pairs]:
     """A run's pairs, in batches that are worth formatting."""
     held: list[Rows] = []
+
+    def release() -> Pairs:
+        rows = Rows.concat(held)
+        held.clear()
+        return pairs_of(rows, in_order)
+
     size = 0
     for rows in blocks:
-        if held and (size >= 2 * MIB or not rows.batch.schema.equals(held[0].batch.schema)):
-            yield pairs_of(Rows.concat(held), in_order)
-            held, size = [], 0
+        if held and not rows.batch.schema.equals(held[0].batch.schema):
+            yield release()
+            size = 0
         held.append(rows)
         # Pickles become objects many times their size.
         size += rows.batch.nbytes * (8 if rows.values.type == PICKLED else 1)
+        if rows.values.type.num_fields >= WIDE:  # Its columns' headers outweigh a block's cells.
+            held[:] = [Rows.concat(held)]
+        del rows
+        if size >= _BATCH_BYTES:
+            yield release()
+            size = 0
     if held:
-        yield pairs_of(Rows.concat(held), in_order)
+        yield release()
 
 
 def write_output(
@@ -83,6 +98,8 @@ def write_output(
         report.rows_out = report.part.records
     else:
         as_rows = partial(_as_rows, output, order, survey)
+        block = max(storage.block_bytes, min(len(output.columns or ()) * KIB, _BATCH_BYTES // 2))
+        storage = replace(storage, block_bytes=block)  # Each block has a cost for each column.
         report.spills = [storage.write([map(as_rows, batches)])]
         report.rows_out = report.spills[0].rows
     report.survey, report.sorted, report.placed = survey, order.sorted, order.placed

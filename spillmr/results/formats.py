@@ -1,7 +1,9 @@
 """A table as lines of TSV, plain text, JSON Lines or CSV. Each line ends with its newline."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from spillmr.codec.buffers import Column
 from spillmr.codec.cell_columns import replace_all
 from spillmr.codec.cells import TSV_ESCAPES, TSV_NONE, Shape
 from spillmr.codec.delimited import join_lines
+from spillmr.codec.wide import WIDE, joined_rows, like_columns
 from spillmr.errors import JobError, brief
 from spillmr.results.survey import Columns
 from spillmr.results.table import UNSPREAD, Field, Table
@@ -55,13 +58,33 @@ def _filled(text: Column, filler: bytes) -> Column:
     return text.fill_null(filler) if text.null_count else text
 
 
+def _wide_rows(
+    fields: Sequence[Field | None],
+    spell: Callable[[Field], Column],
+    separator: bytes,
+    labels: Sequence[bytes] = (),
+) -> Column | None:
+    """Each row's cells joined, if the table is wide and plain. Like columns are spelt as one."""
+    if len(fields) < WIDE:
+        return None
+    typed = [field.typed for field in fields if field and field.typed is not None]
+    if len(typed) < len(fields):
+        return None
+    groups = like_columns(typed).values()
+    cells = [spell(Field(pa.concat_arrays(same.values()), raw=True)) for same in groups]
+    return joined_rows(pa.concat_arrays(cells), list(chain(*groups)), separator, labels)
+
+
+def _tsv_cells(field: Field) -> Column:
+    text = replace_all(field.text, TSV_ESCAPES) if _may_hold_anything(field) else field.text
+    return _filled(text, TSV_NONE)
+
+
 def tsv_lines(table: Table, columns: Columns) -> Column:
-    cells = [
-        _filled(replace_all(f.text, TSV_ESCAPES) if _may_hold_anything(f) else f.text, TSV_NONE)
-        for f in table.fields
-    ]
+    if (rows := _wide_rows(table.fields, _tsv_cells, b"\t")) is not None:
+        return buffers.append(rows, b"\n")
     present = [field.present() for field in table.fields]
-    return _lines(cells, present, b"\t", table.size)
+    return _lines(list(map(_tsv_cells, table.fields)), present, b"\t", table.size)
 
 
 def text_lines(table: Table, columns: Columns) -> Column:
@@ -133,15 +156,20 @@ def _json_literals(field: Field) -> Column:
     return _filled(text, b"null")
 
 
+@lru_cache(1)
+def _json_labels(names: tuple[str, ...]) -> list[bytes]:
+    return [json.dumps(name, ensure_ascii=False).encode(errors="replace") + b":" for name in names]
+
+
 def jsonl_lines(table: Table, columns: Columns) -> Column:
-    named = [
-        (json.dumps(name, ensure_ascii=False).encode(errors="replace") + b":", field)
-        for name, field in zip(columns.names, columns.arrange(table), strict=True)
-        if field
-    ]
-    present = [field.present() for _, field in named]
-    cells = [buffers.prepend(name, _json_literals(field)) for name, field in named]
-    return buffers.join([b"{", _join(cells, present, b",", table.size), b"}\n"])
+    labels, fields = _json_labels(tuple(columns.names)), columns.arrange(table)
+    rows = _wide_rows(fields, _json_literals, b",", labels)
+    if rows is None:
+        named = [(label, field) for label, field in zip(labels, fields, strict=True) if field]
+        present = [field.present() for _, field in named]
+        cells = [buffers.prepend(label, _json_literals(field)) for label, field in named]
+        rows = _join(cells, present, b",", table.size)
+    return buffers.join([b"{", rows, b"}\n"])
 
 
 def _defuse_formulas(text: Column) -> Column:
@@ -166,13 +194,18 @@ def _csv_quoted(text: Column) -> Column:
     )
 
 
+def _csv_cells(field: Field) -> Column:
+    text = field.text
+    if _may_hold_anything(field):
+        text = _csv_quoted(_where(_having_shape(field, _TEXT_SHAPES), _defuse_formulas, text))
+    return _filled(text, b"")
+
+
 def csv_lines(table: Table, columns: Columns) -> Column:
-    cells = []
-    for field in columns.arrange(table):
-        text = field.text if field else pa.nulls(table.size, pa.binary())
-        if field and _may_hold_anything(field):
-            text = _csv_quoted(_where(_having_shape(field, _TEXT_SHAPES), _defuse_formulas, text))
-        cells.append(_filled(text, b""))
+    fields = columns.arrange(table)
+    if (rows := _wide_rows(fields, _csv_cells, b",")) is not None:
+        return buffers.append(rows, b"\n")
+    cells = [_csv_cells(field) if field else pa.repeat(b"", table.size) for field in fields]
     if len(cells) == 1:  # A blank line would not be read as a row.
         cells = [pc.if_else(pc.equal(cells[0], b""), b'""', cells[0])]
     return _lines(cells, [], b",", table.size)

@@ -10,27 +10,36 @@ import pyarrow.parquet as pq
 
 from spillmr import fs
 from spillmr.codec.buffers import Column
+from spillmr.codec.wide import WIDE
 from spillmr.errors import DamagedError
 from spillmr.results.manifest import Span
+from spillmr.results.parquet_file import write_row_groups
 from spillmr.results.survey import Columns, Survey
 from spillmr.results.table import ABSENT, Field, Table
+from spillmr.units import KIB
+
+_SIZES = {"data_page_size": 128 * KIB, "dictionary_pagesize_limit": 64 * KIB}
+"""Arrow's buffers and hash tables are many times these, and it keeps them once they are freed."""
 
 
-def write_parquet(path: str, tables: Iterable[Table], survey: Survey, columns: Columns) -> None:
+def write_parquet(
+    path: str, tables: Iterable[Table], survey: Survey, columns: Columns
+) -> list[int]:
+    """Gives where each row group ends."""
     kinds = [holds.parquet_type() for holds in survey.key.columns + survey.value.columns]
     kinds += [pa.string()] * (len(columns.names) - len(kinds))
     schema = pa.schema(list(zip(columns.names, kinds, strict=True)))
     # Sorted keys are mostly distinct, so a dictionary for them would be built and thrown away.
-    repeating = columns.names[columns.key_width :]
-    with (
-        fs.writing_in(os.path.dirname(path)),
-        open(path, "xb") as file,
-        pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer,
-    ):
-        for table in tables:
-            fields = zip(columns.arrange(table), kinds, strict=True)
-            arrays = [_stored(field, kind, table.size) for field, kind in fields]
-            writer.write_table(pa.Table.from_arrays(arrays, schema=schema), table.size)
+    options: dict[str, Any] = {"use_dictionary": columns.names[columns.key_width :], **_SIZES}
+    if len(kinds) >= WIDE:  # A row group has too few rows to repay either.
+        options |= {"use_dictionary": False, "write_statistics": columns.names[: columns.key_width]}
+
+    def stored(table: Table) -> pa.Table:
+        fields = zip(columns.arrange(table), kinds, strict=True)
+        arrays = [_stored(field, kind, table.size) for field, kind in fields]
+        return pa.Table.from_arrays(arrays, schema=schema)
+
+    return write_row_groups(path, schema, map(stored, tables), **options)
 
 
 def _stored(field: Field | None, kind: pa.DataType, size: int) -> Column:
@@ -43,15 +52,9 @@ def _stored(field: Field | None, kind: pa.DataType, size: int) -> Column:
     return pa.array([None if value is ABSENT else value for value in field.objects], kind)
 
 
-def spans_of(path: str) -> tuple[list[Span], Span]:
+def spans_of(path: str, ends: list[int]) -> tuple[list[Span], Span]:
     """Spans that cover the whole file: one for each row group, and the footer."""
-    metadata = pq.read_metadata(path)
-    edges = [0]
-    for number in range(metadata.num_row_groups):
-        last = metadata.row_group(number).column(metadata.num_columns - 1)
-        first_page = last.dictionary_page_offset if last.has_dictionary_page else None
-        edges.append((first_page or last.data_page_offset) + last.total_compressed_size)
-    edges.append(os.path.getsize(path))
+    edges = [0, *ends, os.path.getsize(path)]
     spans = [Span.of(fs.read_range(path, a, b - a), a) for a, b in pairwise(edges)]
     return spans[:-1], spans[-1]
 

@@ -21,6 +21,7 @@ from spillmr.codec.columns import (
     to_python,
     typed_column,
 )
+from spillmr.codec.wide import WIDE, like_columns
 from spillmr.errors import JobError
 from spillmr.results.manifest import RowTypes
 
@@ -130,6 +131,7 @@ def _side(values: Values, named: bool, raw: bool) -> Side:
         if is_tuples(values) and not values.null_count:
             columns, names = fields_of(values), field_names(values)
             if named or names or all(scalar_shape(column.type) for column in columns):
+                raw = raw or (len(columns) >= WIDE and _all_utf8(columns))
                 return Side(
                     [Field(column, raw) for column in columns],
                     len(columns),
@@ -144,6 +146,15 @@ def _side(values: Values, named: bool, raw: bool) -> Side:
         if named or all(map(_all_scalars, columns)):
             return Side([Field(column, raw) for column in columns], len(columns))
     return _ragged_side(values, named, raw)
+
+
+def _all_utf8(columns: list[Column]) -> bool:
+    """Whether all are scalars whose text is valid, so that none needs a check of its own."""
+    by_type = like_columns(columns)
+    texts = (same for kind, same in by_type.items() if kind in (pa.string(), pa.binary()))
+    return all(map(scalar_shape, by_type)) and all(
+        buffers.is_utf8(pa.concat_arrays(same.values())) for same in texts
+    )
 
 
 def _is_plain(value: Any) -> bool:

@@ -154,9 +154,11 @@ class PartWriter(msgspec.Struct):
                 table, key = self._table(pairs), first_key(self.order.observe(pairs), 0)
                 groups.append((table.size, key, index.types(table.row_types(0, table.size))))
                 yield table
+                del pairs, table
 
-        parquet.write_parquet(path, tables(), self.survey, self.survey.columns(self.given_columns))
-        spans, footer = parquet.spans_of(path)
+        columns = self.survey.columns(self.given_columns)
+        ends = parquet.write_parquet(path, tables(), self.survey, columns)
+        spans, footer = parquet.spans_of(path, ends)
         if self.durable:
             with fs.writing_in(self.directory):
                 fs.sync(path)
@@ -166,6 +168,7 @@ class PartWriter(msgspec.Struct):
 def tables_of(batches: Iterable[Pairs], output_format: str, spread_all: bool) -> Iterator[Table]:
     for pairs in batches:
         yield Table.of(pairs.keys, pairs.values, spread_all, output_format in RAW_FORMATS)
+        del pairs
 
 
 def render(tables: Iterable[Table], output_format: str, columns: Columns) -> Iterator[Any]:
@@ -174,3 +177,4 @@ def render(tables: Iterable[Table], output_format: str, columns: Columns) -> Ite
         yield csv_header(columns)
     for table in tables:
         yield buffers.bytes_of(LINES[output_format](table, columns))
+        del table
