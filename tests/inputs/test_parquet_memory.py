@@ -6,6 +6,7 @@ import struct
 from decimal import Decimal
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,7 +16,7 @@ from spillmr.builtins import Aggregate
 from spillmr.codec import thrift
 from spillmr.errors import InputError, RecordTooLargeError
 from spillmr.inputs.batch import Wanted
-from spillmr.inputs.parquet import compression, pages, row_groups
+from spillmr.inputs.parquet import compression, pages, row_groups, weights
 from spillmr.inputs.paths import Lister
 from spillmr.inputs.reading import Reading
 from spillmr.inputs.records import read_batches
@@ -112,6 +113,34 @@ def test_a_wide_row_group_is_read_some_columns_at_a_time(decoded):
     assert pa.Table.from_batches(batches_of("t", columns=chosen)).equals(table.select(chosen))
 
 
+def test_a_wide_struct_is_read_some_fields_at_a_time():
+    rng = random.Random(7)
+
+    def cell(n):
+        numbers = {f"c{at}": rng.random() for at in range(80)}
+        return {"first": [n, None], "body": text(n) if n < 100 else None, **numbers}
+
+    table = pa.table({"s": [cell(n) if n % 7 else None for n in range(1500)], "n": range(1500)})
+    pq.write_table(table, "t")
+    assert pa.Table.from_batches(batches_of("t")).equals(table)
+
+
+def test_a_long_list_and_a_long_text_in_different_rows_are_not_a_large_row():
+    table = pa.table({"texts": [["a"] * 20_000, None, ["x" * 100_000], [], [None, "b"]] * 9})
+    pq.write_table(table, "t")
+    assert pa.Table.from_batches(batches_of("t")).equals(table)
+
+
+def test_rows_are_counted_across_pieces_of_levels():
+    rng = random.Random(8)
+    for _ in range(300):
+        levels = rng.choices([0, 1], [1, rng.choice([1, 20])], k=30)
+        cuts = sorted(rng.sample(range(1, 30), 4))
+        leading, *rows = "".join(map(str, levels)).split("0")
+        expected = len(leading), len(rows), max((len(row) + 1 for row in rows), default=0)
+        assert weights._rows_among(np.split(np.array(levels), cuts)) == expected
+
+
 @pytest.mark.parametrize("codec", ["snappy", "zstd", "gzip", "brotli", "uncompressed"])
 def test_duckdbs_large_pages_are_read_without_being_held(codec, decoded):
     rows = "select i, if(i % 9 = 0, null, repeat(md5(i::varchar), 64)) t from range(2000) r(i)"
@@ -198,7 +227,11 @@ def test_jobs_read_long_dictionary_values_after_short_ones():
 
 
 @pytest.mark.parametrize("options", [{}, {"use_dictionary": False}])
-@pytest.mark.parametrize("cell", ["x" * 3 * MIB, [0] * 400_000], ids=["text", "list"])
+@pytest.mark.parametrize(
+    "cell",
+    ["x" * 3 * MIB, [0] * 400_000, ["x" * 100, None] * 70_000],
+    ids=["text", "list", "texts"],
+)
 def test_a_row_past_the_limit_is_refused_before_it_is_decoded(cell, options, decoded):
     pq.write_table(pa.table({"body": [None] * 50 + [cell]}), "t", **options)
     with pytest.raises(RecordTooLargeError, match=r"t, rows 1 to 51: a row takes .* --memory"):

@@ -196,12 +196,16 @@ class Body:
         """A level for each value, which is 0 if it starts a row."""
         return self._decoded(self._repetitions, self._leaf.deepest_repetition)
 
+    def presence(self) -> Iterator[Numbers]:
+        """For each value of a leaf that may have nulls, whether it is stored."""
+        deepest = self._leaf.deepest_definition
+        return (levels == deepest for levels in self._decoded(self._definitions, deepest))
+
     def indexes(self, entries: int) -> Iterator[Numbers]:
         """The dictionary entry of each value that is not null."""
-        present, deepest = self.page.values, self._leaf.deepest_definition
-        if deepest:
-            levels = self._decoded(self._definitions, deepest)
-            present = sum(int(np.count_nonzero(some == deepest)) for some in levels)
+        present = self.page.values
+        if self._leaf.deepest_definition:
+            present = sum(int(np.count_nonzero(some)) for some in self.presence())
         return _integers(self.read(self.values_start, self.page.size), present, _INDEXES, entries)
 
     def leading_deltas(self) -> Iterator[Numbers]:

@@ -77,10 +77,15 @@ class GroupReader:
         self, source: pa.NativeFile, parquet: pq.ParquetFile, names: list[str], room: Room
     ) -> None:
         self._source, self._parquet, self._room = source, parquet, room
-        numbers, schema = defaultdict(list), parquet.schema
-        for number, path in enumerate(parquet.reader.column_paths):
-            numbers[path[0]].append(number)
-        self._columns = [[Leaf.of(n, schema.column(n)) for n in numbers[name]] for name in names]
+        self._types = {field.name: field.type for field in parquet.schema_arrow}
+        # A struct may have any number of fields, so each counts as a column.
+        structs = {name for name in names if _has_distinct_fields(self._types[name])}
+        leaves: dict[str, dict[str, list[Leaf]]] = {name: defaultdict(list) for name in names}
+        for number, (name, *rest) in enumerate(parquet.reader.column_paths):
+            if name in leaves:
+                leaf = Leaf.of(number, parquet.schema.column(number))
+                leaves[name][rest[0] if name in structs else ""].append(leaf)
+        self._columns = [column for fields in leaves.values() for column in fields.values()]
         self._slight = room.step // max(sum(map(len, self._columns)), 1)
 
     def batches(self, group: int) -> Iterator[pa.RecordBatch]:
@@ -112,9 +117,9 @@ class GroupReader:
         return [lane for lane in lanes if lane.chunks]
 
     def _weigh(self, column: _Lane, rows: int) -> None:
-        largest_lump = min(self._room.step // 2 // len(column.chunks), self._room.row)
+        heavy = min(self._room.step // 2 // len(column.chunks), self._room.row)
         for chunk in column.chunks:
-            weights = stretches(chunk, rows, self._slight, largest_lump)
+            weights = stretches(chunk, rows, self._slight, heavy)
             self._check_row(max((stretch.largest_row for stretch in weights), default=0))
             column.weights.append(weights)
             column.memory += max((stretch.lump for stretch in weights), default=0)
@@ -211,10 +216,28 @@ class GroupReader:
                 _Saved(self._sized(self._read(lane, group, size), size), file) for lane in lanes
             ]
             while rows := min(lane.top_up(size // 2) for lane in saved):
-                pieces = [lane.take(rows) for lane in saved]
-                names = [name for piece in pieces for name in piece.schema.names]
-                yield record_batch([c for piece in pieces for c in piece.columns], names, rows)
-                del pieces
+                yield self._side_by_side([lane.take(rows) for lane in saved])
+
+    def _side_by_side(self, pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
+        parts = defaultdict(list)
+        for piece in pieces:
+            for name, column in zip(piece.schema.names, piece.columns, strict=True):
+                parts[name].append(column)
+        columns = [_whole(some, self._types[name]) for name, some in parts.items()]
+        return record_batch(columns, list(parts), len(pieces[0]))
+
+
+def _has_distinct_fields(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and len(set(kind.names)) == kind.num_fields
+
+
+def _whole(parts: list[pa.Array], kind: pa.DataType) -> pa.Array:
+    """A column, from itself or from structs that each have some of its fields."""
+    if len(parts) == 1:
+        return parts[0]
+    fields = {name: part.field(name) for part in parts for name in part.type.names}
+    children = [fields[name] for name in kind.names]
+    return pa.StructArray.from_arrays(children, fields=list(kind), mask=parts[0].is_null())
 
 
 def _joined(held: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -47,8 +47,11 @@ def resident(chunk: Chunk, slight: int) -> int:
     return buffers + largest + dictionary_memory(chunk)
 
 
-def stretches(chunk: Chunk, rows: int, slight: int, largest_lump: int) -> list[Stretch]:
-    """A chunk's rows. They are not looked into if all of them together weigh under `slight`."""
+def stretches(chunk: Chunk, rows: int, slight: int, heavy: int) -> list[Stretch]:
+    """A chunk's rows. They are not looked into if all of them together weigh under `slight`.
+
+    Values are measured one by one only where a page or a list may weigh more than `heavy`.
+    """
     leaf = chunk.leaf
     fixed = leaf.width + _PER_VALUE
     if leaf.width and not leaf.deepest_repetition:
@@ -59,16 +62,26 @@ def stretches(chunk: Chunk, rows: int, slight: int, largest_lump: int) -> list[S
         total = min(total, chunk.size + chunk.values * (fixed + chunk.longest_entry))
     if total <= slight:
         return [Stretch(rows, total, total)]
-    pages = _page_weights(chunk, largest_lump)
+    pages = _page_weights(chunk, heavy)
     if not leaf.deepest_repetition:
         return [weight for _, weight in pages]
     found: list[Stretch] = []
     for page, weight in pages:
-        _add_rows(found, weight, chunk.body(page).repetitions(), fixed)
+        body = chunk.body(page)
+        leading, count, most = _rows_among(body.repetitions())
+        if leading and found:  # These values end a row of the page before.
+            more, last = min(weight.lump + leading * weight.each, weight.total), found[-1]
+            found[-1] = last._replace(total=last.total + more, lump=last.lump + more)
+        each, largest = most * weight.each, max(weight.largest_row, most * leaf.width)
+        if each > heavy and not (leaf.width or weight.lump):
+            largest = _heaviest_row(body, _value_sizes(chunk, body))
+            each = largest + most * fixed
+        if count:
+            found.append(Stretch(count, weight.total, each, weight.lump, largest))
     return found
 
 
-def _page_weights(chunk: Chunk, largest_lump: int) -> Iterator[tuple[Page, Stretch]]:
+def _page_weights(chunk: Chunk, heavy: int) -> Iterator[tuple[Page, Stretch]]:
     """Each data page, as if each of its values were a row."""
     fixed, longest_entry = chunk.leaf.width + _PER_VALUE, chunk.longest_entry
     for page in chunk.pages:
@@ -82,37 +95,47 @@ def _page_weights(chunk: Chunk, largest_lump: int) -> Iterator[tuple[Page, Stret
             prefix = greatest(chunk.body(page).leading_deltas())
             each = fixed + prefix
             yield page, Stretch(count, count * each + page.size, each, page.size, prefix)
-        elif page.size <= largest_lump:
+        elif page.size <= heavy:
             yield page, Stretch(count, count * fixed + page.size, fixed, page.size)
         else:
-            longest = _longest(chunk.body(page))
+            longest = greatest(_value_sizes(chunk, chunk.body(page)))
             yield page, Stretch(count, count * fixed + page.size, fixed + longest, 0, longest)
 
 
-def _longest(body: Body) -> int:
-    listed = body.page.encoding == DELTA_LENGTHS
-    return greatest(body.leading_deltas() if listed else body.lengths())
+def _value_sizes(chunk: Chunk, body: Body) -> Iterator[Numbers]:
+    """Those of a page's values that are not null."""
+    if not body.page.is_indexes:
+        return body.leading_deltas() if body.page.encoding == DELTA_LENGTHS else body.lengths()
+    entries = np.concatenate([np.zeros(0, int), *chunk.body(chunk.pages[0]).lengths()])
+    return map(entries.take, body.indexes(len(entries)))
 
 
-def _add_rows(found: list[Stretch], page: Stretch, levels: Iterable[Numbers], fixed: int) -> None:
-    """Add a page of a list's values, the first of which may belong to the page before."""
-    rows = leading = most = run = 0
+def _rows_among(levels: Iterable[Numbers]) -> tuple[int, int, int]:
+    """How many values come before the first row, the rows, and the most values in one."""
+    leading = rows = most = run = 0
     for some in levels:
-        starts = np.flatnonzero(some == 0)
-        if not len(starts):
-            run += len(some)
-            continue
-        run += int(starts[0])
-        leading, most = (leading, max(most, run)) if rows else (run, most)
-        most = max(most, int(np.diff(starts).max(initial=0)))
-        rows, run = rows + len(starts), len(some) - int(starts[-1])
-    leading, most = (leading, max(most, run)) if rows else (run, most)
-    if leading and found:
-        more, last = min(page.lump + leading * page.each, page.total), found[-1]
-        found[-1] = last._replace(total=last.total + more, lump=last.lump + more)
-    if rows:
-        largest = max(page.largest_row, most * (fixed - _PER_VALUE))
-        found.append(Stretch(rows, page.total, most * page.each, page.lump, largest))
+        lengths = np.diff(np.flatnonzero(some == 0), prepend=-run, append=len(some))
+        if not rows:
+            leading = int(lengths[0])
+        most = max(most, int(lengths[0 if rows else 1 :].max(initial=0)))
+        rows, run = rows + len(lengths) - 1, int(lengths[-1])
+    return leading, rows, most
+
+
+def _heaviest_row(body: Body, sizes: Iterator[Numbers]) -> int:
+    waiting, heaviest, run = np.zeros(0, int), 0, 0
+    for levels, present in zip(body.repetitions(), body.presence(), strict=True):
+        needed = np.count_nonzero(present)
+        while len(waiting) < needed:
+            if (more := next(sizes, None)) is None:
+                raise ValueError("a page has fewer values than its levels say")
+            waiting = np.append(waiting, more)
+        edges = np.zeros(len(levels) + 1, int)
+        edges[1:][present], waiting = waiting[:needed], waiting[needed:]
+        np.cumsum(edges, out=edges)
+        weights = np.diff(edges[:-1][levels == 0], prepend=-run, append=edges[-1])
+        heaviest, run = max(heaviest, int(weights.max())), int(weights[-1])
+    return heaviest
 
 
 class Steps:
