@@ -22,6 +22,7 @@ def tiny_buffers(monkeypatch):
     sizes = {
         "python_batch": 300,
         "staged": 1000,
+        "long_list": 150,
         "hash_window": 1500,
         "run_block": 400,
         "merge_batch": 2500,

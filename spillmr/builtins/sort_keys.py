@@ -1,6 +1,7 @@
 """The keys of `sort --key`: cutting them out of lines, and turning them into bytes that sort."""
 
 import decimal
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from spillmr.errors import UsageError
 _FLAGS = ("num", "text", "desc", "asc")
 _NUMBER_RECORD = np.dtype([("bits", ">u8"), ("rest", "u1")])
 _NO_REST = 1
+_LONG_LINE = 1 << 16
 _SAFE_DIGITS = 15
 """Different numbers of up to this many digits are different doubles."""
 
@@ -40,6 +42,8 @@ class SortKey(NamedTuple):
 
 def fields_at(lines: Column, positions: list[int], delimiter: str | None) -> list[Column]:
     """Those fields of each line, empty where it has too few. With no delimiter, blanks separate."""
+    if buffers.lengths_of(lines).max(initial=0) > _LONG_LINE:
+        lines = _first_fields(lines, max(positions) + 1, delimiter)
     ended = buffers.append(lines, b"\n")
     data, offsets = buffers.bytes_of(ended), buffers.offsets_of(ended)
     marks = data == NEWLINE
@@ -61,6 +65,19 @@ def fields_at(lines: Column, positions: list[int], delimiter: str | None) -> lis
         )
         fields.append(buffers.spans(data, *edges))
     return fields
+
+
+def _first_fields(lines: Column, count: int, delimiter: str | None) -> Column:
+    """The lines without their later fields, whose places would take many times their text."""
+    marks = re.escape(bytes(map(ord, delimiter or " \t")))
+    field = b"[^%b]*+[%b]" if delimiter else b"[%b]*+[^%b]++"
+    start = re.compile(b"(?:%b){%d}[%b]?" % (field % (marks, marks), count, marks))
+    data, edges = buffers.bytes_of(lines), buffers.starts_and_lengths(lines)
+    starts, ends = edges[0], edges[0] + edges[1]
+    for row in np.flatnonzero(edges[1] > _LONG_LINE):
+        if found := start.match(data.data, starts[row], ends[row]):
+            ends[row] = found.end()
+    return buffers.spans(data, starts, ends)
 
 
 def number_bytes(cells: Numerals, descending: bool) -> Column:

@@ -19,6 +19,7 @@ FEW_VALUES = 1000
 """Below this, a quicker way does not repay setting it up."""
 
 _LEADING_BYTES = np.array([((1 << 8 * n) - 1) << 64 - 8 * n for n in range(9)], np.uint64)
+_COMPARED_AT_ONCE = 1 << 22
 _PAST_THE_END = LARGEST_OFFSET + 1
 
 
@@ -159,10 +160,12 @@ def leading_bytes(lengths: Numbers) -> Numbers:
 def holds_any(column: Column, wanted: bytes) -> bool:
     """Whether any value may hold one of these bytes: a quick test before slow replacing."""
     data = bytes_of(column)
-    if not len(data):
-        return False
-    least = data.min()
-    return any((data == byte).any() for byte in wanted if byte >= least)
+    for start in range(0, len(data), _COMPARED_AT_ONCE):
+        some = data[start : start + _COMPARED_AT_ONCE]
+        least = some.min()
+        if any((some == byte).any() for byte in wanted if byte >= least):
+            return True
+    return False
 
 
 def is_utf8(column: Column) -> bool:
@@ -203,6 +206,14 @@ def join(pieces: list[Column | bytes], separator: bytes = b"") -> Column:
     if separator or len(columns[0]) < FEW_VALUES or any(column.null_count for column in columns):
         return pc.binary_join_element_wise(*merged, separator)
     return _interleaved(merged, len(columns[0]))
+
+
+def join_and_end(columns: list[Column], separator: bytes, end: bytes) -> Column:
+    """`join`, then `append`. Few rows may be very long, so those are copied only once."""
+    if len(columns) == 1 or len(columns[0]) >= FEW_VALUES:
+        return append(join([*columns], separator), end)
+    pieces = [piece for column in columns for piece in (column, separator)]
+    return join([*pieces[:-1], end])
 
 
 def _interleaved(pieces: list[Column | bytes], count: int) -> Column:

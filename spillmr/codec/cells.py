@@ -8,15 +8,17 @@ all items share a shape it is given once. Nothing here unpickles or runs anythin
 import base64
 import dataclasses
 import math
+import mmap
 from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any, TypeAlias
 
 import msgspec
 
 from spillmr.codec.keys import KeyTypeError, check_datetime, encode_key, type_name
+from spillmr.codec.long_list import LongList
 from spillmr.errors import JobError
 
 Shape: TypeAlias = str | tuple[Any, ...]
@@ -56,10 +58,32 @@ def spell_cell(value: Any, raw: bool) -> tuple[bytes | None, Shape]:
         positional = value.is_finite() and abs(value.adjusted()) < 100
         return format(value, "f" if positional else "").encode(), "decimal"
     try:
+        if type(value) is LongList:
+            return _spell_in_pieces(value)
         plain, shape = _to_json(value)
     except RecursionError:
         raise JobError("a result contains itself, or is nested too deeply") from None
     return msgspec.json.encode(plain), shape
+
+
+def _spell_in_pieces(items: LongList) -> tuple[bytes, Shape]:
+    # Unlike a buffer that grows, this leaves no holes in the heap. Only pages written count.
+    text, escaped = mmap.mmap(-1, items.room_for_text(False), mmap.MAP_PRIVATE), False
+    of_pieces: list[tuple[Shape, int]] = []
+    known: dict[Shape, Shape] = {}
+    for piece in items.pieces():
+        plain, shape = _to_json(piece)
+        data = msgspec.json.encode(plain)
+        escaped |= b"\\" in data
+        items.check_fits(text.tell() + len(data), escaped)
+        text.write((b"," if of_pieces else b"[") + data[1:-1])
+        own = ["json"] if shape == "json" else [known.setdefault(each, each) for each in shape[1:]]
+        of_pieces.append((tuple(own), len(piece)))
+    text.write(b"]")
+    shapes = of_pieces[0][0]
+    if len({each for own, _ in of_pieces for each in own}) > 1:
+        shapes = tuple(each for own, count in of_pieces for each in islice(cycle(own), count))
+    return text[: text.tell()], "json" if shapes == ("json",) else ("list", *shapes)
 
 
 def is_utf8(data: bytes) -> bool:
@@ -109,6 +133,8 @@ def _to_json(value: Any) -> tuple[Any, Shape]:
         if kind not in (int, float) and shape in ("int", "float"):  # Such as numpy.float64.
             return _to_json(parse_cell(text, shape))
         return text.decode(), shape
+    if kind is LongList:
+        return _to_json(list(value))
     if isinstance(value, set | frozenset):
         name = "set" if isinstance(value, set) else "frozenset"
         return _items_to_json(name, sorted(value, key=_set_order))

@@ -9,6 +9,7 @@ import contextlib
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
+from decimal import Decimal
 from functools import lru_cache, reduce
 from itertools import chain, pairwise
 from operator import attrgetter, iadd, itemgetter
@@ -41,6 +42,8 @@ _ARROW_TYPES = {
 }
 PLAIN_TYPES = {*_ARROW_TYPES.values(), pa.null()}
 _QUICK_IN_LISTS = {pa.int64(), pa.float64(), pa.string(), pa.binary()}
+_BEFORE_DECIMAL, _AFTER_DECIMAL = b"cdecimal\nDecimal\n(V", b"\ntR."
+"""Around its text, a Decimal's pickle in protocol 0. Whole columns are made and read so."""
 _DEEPEST = 24
 """Arrow stores 64 levels of nesting, and a dict takes two."""
 _DAYS = range(-719_162, 2_932_897)
@@ -152,6 +155,8 @@ def _scalar_column(values: list[Any], kind: type) -> Column | None:
 
 def text_column(texts: list[Any]) -> Column:
     """A string column; `TypeError` if any is not text. Joining is quicker than Arrow's own way."""
+    if len(texts) == 1:  # It may be very long, and joining makes three copies.
+        return buffers.one_value(str.encode(texts[0], "utf-8", "surrogatepass")).view(pa.string())
     data = ("\0".join(texts) + "\0").encode("utf-8", "surrogatepass")
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
     if len(ends) != len(texts):
@@ -167,7 +172,24 @@ def constant_column(value: Any, size: int) -> Column:
 
 
 def pickled_column(values: list[Any]) -> Column:
+    if values and type(values[0]) is Decimal and set(map(type, values)) == {Decimal}:
+        texts = text_column(list(map(str, values))).view(pa.binary())
+        return buffers.join([_BEFORE_DECIMAL, texts, _AFTER_DECIMAL]).cast(PICKLED)
     return pa.array(pickles_of(values), PICKLED)
+
+
+def _unpickled(column: Column) -> list[Any]:
+    if column.null_count:
+        return [None if data is None else pickle.loads(data) for data in column.to_pylist()]
+    starts_as_decimal = buffers.bytes_of(column)[:2].tobytes() == _BEFORE_DECIMAL[:2]
+    if starts_as_decimal and pc.all(pc.starts_with(column, _BEFORE_DECIMAL)).as_py():
+        texts = pc.binary_slice(column, len(_BEFORE_DECIMAL), -len(_AFTER_DECIMAL))
+        return list(map(Decimal, texts.cast(pa.string()).to_pylist()))
+    return list(map(pickle.loads, column.to_pylist()))
+
+
+def holds_pickles(kind: pa.DataType) -> bool:
+    return kind == PICKLED or any(holds_pickles(kind.field(i).type) for i in range(kind.num_fields))
 
 
 def tuple_column(fields: Sequence[Column], size: int, names: Sequence[str] = ()) -> Column:
@@ -194,9 +216,7 @@ def to_python(column: Values) -> list[Any]:
     if isinstance(column, list):
         return thaw(column)
     if column.type == PICKLED:
-        if not column.null_count:
-            return list(map(pickle.loads, column.to_pylist()))
-        return [None if data is None else pickle.loads(data) for data in column.to_pylist()]
+        return _unpickled(column)
     if is_tuples(column):
         fields = [to_python(field) for field in fields_of(column)]
         rows = list(zip(*fields, strict=True)) if fields else [()] * len(column)

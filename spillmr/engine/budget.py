@@ -75,6 +75,11 @@ class Budget:
     def record(self) -> int:
         return min(self.share // _COPIES_OF_A_RECORD, LARGEST_RECORD)
 
+    @property
+    def bulky(self) -> int:
+        """Before a record of this size is worked on, other memory is given back."""
+        return self.record // 4
+
     def input_block(self, columnar: bool, json: bool) -> int:
         """Python records take many times the bytes that they were read from, and JSON the most."""
         return min(self.share // 64, 2 * MIB) if columnar else (32 if json else 128) * KIB
@@ -88,6 +93,11 @@ class Budget:
     def staged(self) -> int:
         """Pairs that wait to learn whether their record is skipped. More go to scratch."""
         return min(self.share // 16, 32 * MIB)
+
+    @property
+    def long_list(self) -> int:
+        """A key's `Top` list that is larger is sorted in scratch. Objects take ten times this."""
+        return min(self.share // 32, 8 * MIB)
 
     @property
     def hash_window(self) -> int:

@@ -49,8 +49,11 @@ class Collector:
     def __len__(self) -> int:
         return len(self._key_lists[0])
 
-    def drain(self, pairs: Iterator[Any]) -> Iterator[tuple[Any, Values]]:
-        """Yield each batch that fills up. What is left waits for more pairs, or for `rest`."""
+    def drain(self, pairs: Iterator[Any], wary: bool = False) -> Iterator[tuple[Any, Values]]:
+        """Yield each batch that fills up. What is left waits for more pairs, or for `rest`.
+
+        Be `wary` if a key may be very long: then every one is measured.
+        """
         limit = self._limit
         while True:
             start = len(self._key_lists[0])
@@ -64,6 +67,8 @@ class Collector:
                 del misfit
             count = len(self._key_lists[0])
             self._estimate_keys(start, count)
+            if wary and count > start:
+                self._key_size = 2 * limit + 1
             if count == self._quota or self.size > limit or self._key_size > 2 * limit:
                 yield from self.rest()
             elif count < stop:

@@ -11,6 +11,7 @@ from spillmr.aggregates import is_declared
 from spillmr.codec import buffers
 from spillmr.codec.columns import to_column
 from spillmr.codec.concat import concat
+from spillmr.engine.budget import Budget
 from spillmr.engine.calls import as_generator, running
 from spillmr.engine.collect import Collector
 from spillmr.engine.folds import Fold, fold_of
@@ -32,12 +33,14 @@ def widens(job: Job) -> bool:
     return getattr(job, "_spillmr_widens", False)
 
 
-def combining_of(job: Job, slice_bytes: int) -> Combining:
+def combining_of(job: Job, budget: Budget) -> Combining:
     if fold := map_side_fold(job):
-        return Combining(fold=fold.merge, widen=widens(job))
+        may_fold = partial(fold.stays_within, size=budget.long_list)
+        return Combining(fold=fold.merge, may_fold=may_fold, widen=widens(job))
     if job.combiner is None:
         return Combining()
-    return Combining(rewrite=partial(_rewrite, as_generator(job.combiner, "combiner"), slice_bytes))
+    combiner = as_generator(job.combiner, "combiner")
+    return Combining(rewrite=partial(_rewrite, combiner, budget.python_batch))
 
 
 def _rewrite(combiner: Any, slice_bytes: int, batch: SortedRows) -> Rows:

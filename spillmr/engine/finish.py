@@ -11,7 +11,8 @@ import msgspec
 
 import spillmr
 from spillmr import fs
-from spillmr.codec.columns import to_python
+from spillmr.codec.columns import holds_pickles, to_column, to_python
+from spillmr.codec.long_list import with_plain_lists
 from spillmr.engine.context import RunContext
 from spillmr.engine.output import FormatWork, Output, read_pairs
 from spillmr.engine.reduce_forms import pairs_of
@@ -57,7 +58,10 @@ class Outcome:
 
     def pairs(self) -> Iterator[tuple[Any, Any]]:
         for keys, values, _ in self.batches():
-            yield from zip(to_python(keys), to_python(values), strict=True)
+            objects = to_python(values)
+            if holds_pickles(to_column(values).type):
+                objects = list(map(with_plain_lists, objects))
+            yield from zip(to_python(keys), objects, strict=True)
 
     def chunks(self) -> Iterator[Any]:
         """The bytes of the one merged file, in a line format."""

@@ -18,9 +18,10 @@ from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import PICKLED, Values, fields_of, to_column, to_python, tuple_column
 from spillmr.codec.key_columns import encode_elements, first_bytes, invert, ordered_doubles
 from spillmr.codec.numerals import EXACT, from_integers, to_integers
+from spillmr.engine.long_top import LongTop, Room
 from spillmr.engine.selecting import select
 from spillmr.errors import JobError, brief
-from spillmr.shuffle.rows import Groups
+from spillmr.shuffle.rows import Groups, Rows
 from spillmr.shuffle.sort import sort_bytes
 
 _INT64 = np.iinfo(np.int64)
@@ -39,6 +40,20 @@ class Fold:
 
     def finish(self, states: Column) -> Values:
         return states
+
+    def stays_within(self, states: Column, size: int) -> bool:
+        """Whether merging states like these makes none of more than about `size` bytes."""
+        return True
+
+    def set_aside(self, state: Column, room: Room) -> Column:
+        """One key's state, less what has grown too large for memory and is now in scratch.
+
+        If there is any, `has_set_aside` until `finish` is given that key's last state, alone.
+        """
+        return state
+
+    def has_set_aside(self) -> bool:
+        return False
 
 
 def _empty_groups(states: Column, groups: Groups) -> Numbers | None:
@@ -189,6 +204,8 @@ def _ordered_bits(floats: Numbers) -> Numbers:
 
 
 class _Top(Fold):
+    _long: LongTop | None = None
+
     def start(self, values: Column) -> Column:
         values = super().start(values)
         return pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32), values)
@@ -207,7 +224,30 @@ class _Top(Fold):
 
     def finish(self, states: Column) -> Values:
         # A value that was alone with its key has not been checked for None yet.
-        return self.merge(states, Groups(np.arange(len(states)), len(states)))
+        states = self.merge(states, Groups(np.arange(len(states)), len(states)))
+        if (long := self._long) is None:
+            return states
+        self._long = None
+        long.add(self._ranked(states))
+        return long.finish()
+
+    def stays_within(self, states: Column, size: int) -> bool:
+        items = states.flatten()
+        return bool(self.declared.n * items.nbytes <= size * len(items))
+
+    def set_aside(self, state: Column, room: Room) -> Column:
+        if state.nbytes <= room.budget.long_list:
+            return state
+        self._long = self._long or LongTop(self.declared.n, room)
+        self._long.add(self._ranked(state))
+        return pa.array([[]], state.type)
+
+    def has_set_aside(self) -> bool:
+        return self._long is not None
+
+    def _ranked(self, merged: Column) -> Rows:
+        items = merged.flatten()
+        return Rows.of(encode_elements(select(items, self.declared.by), descending=True), items)
 
 
 class _Several(Fold):
@@ -229,6 +269,17 @@ class _Several(Fold):
         each = zip(self._folds, fields_of(states), strict=True)
         results = [to_column(fold.finish(state)) for fold, state in each]
         return tuple_column(results, len(states), self._names)
+
+    def stays_within(self, states: Column, size: int) -> bool:
+        each = zip(self._folds, fields_of(states), strict=True)
+        return all(fold.stays_within(state, size) for fold, state in each)
+
+    def set_aside(self, state: Column, room: Room) -> Column:
+        each = zip(self._folds, fields_of(state), strict=True)
+        return tuple_column([fold.set_aside(own, room) for fold, own in each], 1)
+
+    def has_set_aside(self) -> bool:
+        return any(fold.has_set_aside() for fold in self._folds)
 
 
 _FOLDS = {

@@ -67,6 +67,11 @@ def heap_memory() -> int:
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
 
 
+def high_water() -> int:
+    """Like `peak_resident_memory` and far quicker, but good only for how much it grows."""
+    return resource.getrusage(0).ru_maxrss * (1 if sys.platform == "darwin" else KIB)
+
+
 def peak_resident_memory() -> int:
     # On Linux, getrusage would count what the program that started this one held.
     _, found, rest = _read(Path("/proc/self/status")).partition("\nVmHWM:")

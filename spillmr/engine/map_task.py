@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, repeat, starmap
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -18,7 +18,10 @@ from spillmr.engine.bad_records import Failure, Sieve, cause_of, failure_of, is_
 from spillmr.engine.calls import Guarded, Mapper, mapper_of, running
 from spillmr.engine.collect import Collector, adopt_pairs
 from spillmr.engine.combine import combining_of, map_side_fold
+from spillmr.engine.machine import high_water
+from spillmr.engine.monitor import bulkiest_pair
 from spillmr.engine.partitioning import Partitioning
+from spillmr.engine.process import release_freed_memory
 from spillmr.engine.sampling import Sampling
 from spillmr.engine.selecting import order_bytes
 from spillmr.engine.skipped import SkipLog
@@ -33,6 +36,7 @@ from spillmr.errors import (
     user_failure,
 )
 from spillmr.inputs.batch import Batch, Wanted, pair_batch
+from spillmr.inputs.line_records import LongRecords
 from spillmr.inputs.places import Place, counting_from, stretch
 from spillmr.inputs.reading import InputFile, Reading
 from spillmr.inputs.records import read_batches
@@ -76,7 +80,7 @@ class _MapTask:
         self._work, self._task, self._report, self._progress = work, task, report, progress
         self._job, budget = work.job, work.budget
         self._fold = map_side_fold(work.job) if work.combine else None
-        combining = combining_of(work.job, budget.python_batch) if work.combine else Combining()
+        combining = combining_of(work.job, budget) if work.combine else Combining()
         layout = work.partitioning.layout
         sizes = TableSizes(work.table, budget.largest_table, budget.hash_window)
         self._spiller = Spiller(work.storage, layout, combining, sizes)
@@ -97,7 +101,7 @@ class _MapTask:
             for reading, splits in groupby(self._task.input, lambda split: split.file.reading):
                 mapper, done = mapper_of(self._job, reading.input_name), self._done
                 batches = read_batches(splits, self._wanted(mapper, reading))
-                sized = ((batch, done + read / max(self._task.size, 1)) for batch, read in batches)
+                sized = starmap(partial(self._with_progress, done), batches)
                 before = self._report.keys
                 self._map(mapper, sized, reading.share_batches)
                 if self._report.keys > before:
@@ -106,7 +110,11 @@ class _MapTask:
         report.skipped = self._log.close()
         report.spills, report.rows_in = self._spiller.close(), self._spiller.rows_in
         report.rows_out = sum(spill.rows for spill in report.spills)
+        report.bulkiest = max(report.bulkiest, bulkiest_pair(report.spills, self._work.budget))
         self._check_spills()
+
+    def _with_progress(self, before: float, batch: Batch, read: float) -> tuple[Batch, float]:
+        return batch, before + read / max(self._task.size, 1)
 
     def _wanted(self, mapper: Mapper, reading: Reading) -> Wanted:
         columnar, budget = mapper.columnar, self._work.budget
@@ -126,15 +134,19 @@ class _MapTask:
             before += len(rows)
 
     def _counted(self, batches: Iterable[tuple[Batch, float]]) -> Iterator[Batch]:
-        sampling = self._work.sampling
+        sampling, peak = self._work.sampling, high_water()
         for batch, done in batches:
             if sampling:
                 sampling.limit(batch)
             self._report.keys += batch.count
+            if (grown := high_water() - peak) > self._work.budget.share // 2:
+                what = f"reading the input at {batch.place(0)}, which took {format_size(grown)}"
+                self._report.bulkiest = max(self._report.bulkiest, (grown, what))
             self._done_before, self._done = self._done, done
             yield batch
             del batch
             self._progress(done)
+            peak = high_water()
             if sampling and sampling.records_left == 0:
                 return
 
@@ -165,8 +177,10 @@ class _MapTask:
             mapper = staged.watching(mapper)
         if not len(collector):
             self._since = batch.place(0)
+        if wary := isinstance(batch.records, LongRecords):
+            self._make_room(batch.records.nbytes)
         calls, last_taken = map(mapper, firsts, batch.records), -1
-        batches = collector.drain(chain.from_iterable(calls))
+        batches = collector.drain(chain.from_iterable(calls), wary)
         while True:
             try:
                 collected = next(batches, None)
@@ -175,7 +189,7 @@ class _MapTask:
                     raise _mapper_failure(error, batch.place(current())) from None
                 self._skip_mapped(batch.place(current()), cause_of(error))
                 self._emit_all(staged.undo())
-                batches = collector.drain(chain.from_iterable(calls))
+                batches = collector.drain(chain.from_iterable(calls), wary)
                 continue
             if collected is None or current() != last_taken:
                 self._emit_all(self._staging.release())
@@ -248,8 +262,20 @@ class _MapTask:
         if by := self._job.sort_values:
             order = order_bytes(values, column, By() if by is True else by)
         states = self._fold.start(column) if self._fold else column
-        self._spiller.add(Rows.of(encoded, states, spelling, order))
+        rows = Rows.of(encoded, states, spelling, order)
+        if len(rows) == 1 and rows.size > work.budget.bulky:
+            self._make_room(rows.size)
+            self._spiller.add(rows)
+            self._spiller.spill()
+        else:
+            self._spiller.add(rows)
         self._check_spills()
+
+    def _make_room(self, size: int) -> None:
+        """A bulky record's copies need all of the share."""
+        if size > self._work.budget.bulky:
+            self._spiller.spill()
+            release_freed_memory()
 
     def _check_spills(self) -> None:
         spills, work = self._spiller.spills, self._work

@@ -4,16 +4,18 @@ import contextlib
 import os
 import time
 
+from spillmr.engine.budget import Budget
 from spillmr.engine.events import Reporter
 from spillmr.engine.machine import proportional_memory
 from spillmr.engine.tasks import Report, Task
 from spillmr.job import Job
+from spillmr.shuffle.runs import Spill
 from spillmr.units import format_size
 
 _SHARE_OF_TIME = 0.01
 _LEAST_INTERVAL = 0.25
-_COPIES = 12
-"""How many times over a value may be held on its way through a task."""
+_UNDERESTIMATE = 4
+"""A report's `bulkiest` is one task's, and leaves out the copies that were made of it."""
 
 
 class Monitor:
@@ -64,9 +66,23 @@ class Monitor:
             )
 
     def _cause(self) -> str:
-        size, what = self._bulkiest
-        if size * _COPIES >= self.peak_memory - self.memory and size > self.memory // 64:
-            return f"The likely cause is {what}, of {format_size(size)}; raise --memory"
-        if all(type(job).__module__.startswith("spillmr.") for job in self._jobs):
-            return "The input needs more than spillmr planned for; raise --memory"
+        taken, what = self._bulkiest
+        if taken * _UNDERESTIMATE >= self.peak_memory - self.memory:
+            return f"The likely cause is {what}; raise --memory"
+        if all(map(_is_built_in, self._jobs)):
+            return "This input needs more than spillmr planned for; raise --memory"
         return "spillmr bounds its own buffers, but not what the job's own code keeps"
+
+
+def _is_built_in(job: Job) -> bool:
+    """The octo.py adapter is, but it runs the user's functions."""
+    module = type(job).__module__
+    return module.startswith("spillmr.builtins.") and module != "spillmr.builtins.octo"
+
+
+def bulkiest_pair(spills: list[Spill], budget: Budget) -> tuple[int, str]:
+    """For `Report.bulkiest`. A block of rows is that heavy only if it is a single pair."""
+    heaviest = max((spill.heaviest_block for spill in spills), default=0)
+    if heaviest <= budget.record // 2:
+        return 0, ""
+    return heaviest * budget.share // budget.record, f"a pair of {format_size(heaviest)}"

@@ -72,6 +72,7 @@ class PythonReducer:
             left = length_hint(self._keys_left) / max(len(self._keys), 1)
             consumed(self._values_sliced - left * self._values_in_slice)
             yield self._expected.pairs(*batch)
+            del batch
 
     def _counted_slices(self, batches: Iterator[GroupBatch]) -> Iterator[Slice]:
         for piece in chain.from_iterable(slices_of(batch, self._limit) for batch in batches):
@@ -109,7 +110,7 @@ class PythonReducer:
         yield piece.values[-1]
         del piece
         while True:
-            self._slice = None
+            self._slice = following = None
             self._slice = following = next(self._slices, None)
             self._next_group = int(following is not None and following.continues)
             if following is None or not following.continues:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from spillmr.engine.collect import adopt_pairs
 from spillmr.engine.combine import widens
 from spillmr.engine.folds import fold_of
 from spillmr.engine.groups import GroupBatch, group_batches, split_at_ends
+from spillmr.engine.long_top import Room
 from spillmr.engine.python_reducer import PythonReducer
 from spillmr.errors import MemoryLimitError, brief
 from spillmr.job import Job
@@ -28,7 +30,7 @@ def reduce_pairs(
     job: Job,
     merged: Iterator[SortedRows],
     started: bool,
-    budget: Budget,
+    room: Room,
     consumed: Callable[[float], None],
 ) -> Iterator[Pairs]:
     """`started` says that the values are already a declared reducer's partial states.
@@ -36,11 +38,11 @@ def reduce_pairs(
     A reducer method may be slow within one batch, so `consumed` is told how many values it had.
     """
     if is_declared(job.reducer):
-        return _declared(job, merged, started)
+        return _declared(job, merged, started, room)
     if job.reducer is not None:
-        return PythonReducer(job, group_batches(merged), budget).pairs(consumed)
+        return PythonReducer(job, group_batches(merged), room.budget).pairs(consumed)
     if job.reduce_batch is not None:
-        return _whole_groups(job, group_batches(merged), budget)
+        return _whole_groups(job, group_batches(merged), room.budget)
     if job.reduce_stream is not None:
         return _streamed(job, Guarded(map(_exposed, group_batches(merged))))
     return map(pairs_of, map(SortedRows.gathered, merged))
@@ -50,8 +52,10 @@ def pairs_of(rows: Rows, with_key_bytes: bool = True) -> Pairs:
     return Pairs(rows.decoded_keys(), rows.values, rows.keys if with_key_bytes else None)
 
 
-def _declared(job: Job, merged: Iterator[SortedRows], started: bool) -> Iterator[Pairs]:
+def _declared(job: Job, merged: Iterator[SortedRows], started: bool, room: Room) -> Iterator[Pairs]:
     fold = fold_of(job.reducer)
+    if job.finish_batch is not None:
+        room = replace(room, output_format=None)
 
     def finished(rows: Rows) -> Iterator[Pairs]:
         keys, values = rows.decoded_keys(), fold.finish(rows.values)
@@ -75,14 +79,17 @@ def _declared(job: Job, merged: Iterator[SortedRows], started: bool) -> Iterator
         del batch, states
         if held is not None and held.keys[0] == rows.keys[0]:
             both = concat([held.values, rows.values[:1]], widens(job))
-            held = held.take(np.zeros(1, int), fold.merge(both, Groups(np.zeros(2, int), 1)))
+            state = fold.merge(both, Groups(np.zeros(2, int), 1))
+            held = held.take(np.zeros(1, int), fold.set_aside(state, room))
+            del both, state
             rows = rows.slice(1, len(rows))
         if len(rows):
             complete = ([held] if held else []) + [rows.slice(0, len(rows) - 1)]
             held = rows.take(np.array([len(rows) - 1]))
             # Joining batches of different types would pickle them both.
             alike = complete[0].batch.schema.equals(rows.batch.schema)
-            for each in filter(len, [Rows.concat(complete)] if alike else complete):
+            together = alike and not fold.has_set_aside()
+            for each in filter(len, [Rows.concat(complete)] if together else complete):
                 yield from finished(each)
     if held is not None:
         yield from finished(held)

@@ -9,8 +9,10 @@ import numpy as np
 
 from spillmr.codec.columns import to_python
 from spillmr.engine.combine import widens
+from spillmr.engine.long_top import Room
 from spillmr.engine.output import Output, read_pairs, write_output
 from spillmr.engine.partitioning import Partitioning
+from spillmr.engine.process import release_freed_memory
 from spillmr.engine.reduce_forms import reduce_pairs
 from spillmr.engine.tasks import Progress, Report, Task, Work
 from spillmr.errors import brief
@@ -22,6 +24,7 @@ from spillmr.shuffle.rows import SortedRows
 from spillmr.shuffle.runs import Spill
 
 HEAVIEST_KEYS = 5
+_FEW_ROWS = 16
 
 
 @dataclass(kw_only=True)
@@ -46,7 +49,8 @@ class ReduceWork(Work):
                 progress(min(rows / task.size, 1.0))
 
             watched = self._watched(merged, number, report, consumed)
-            batches = reduce_pairs(self.job, watched, started, self.budget, consumed)
+            room = Room(self.storage, self.budget, self.output.format)
+            batches = reduce_pairs(self.job, watched, started, room, consumed)
         belongs = partial(self.partitioning.holds, number) if name in BY_NAME else None
         order = KeyOrder(name != "none", belongs)
         write_output(self.output, self.storage, batches, order, Survey(), report)
@@ -75,6 +79,8 @@ class ReduceWork(Work):
         heaviest: dict[bytes, tuple[int, str]] = {}
         last, last_size = None, 0
         for batch in merged:
+            if batch.rows.size > self.budget.bulky and len(batch.rows) < _FEW_ROWS:
+                release_freed_memory()
             self.partitioning.check_stable(batch, number)
             sizes = np.diff(batch.starts, append=len(batch))
             continues = batch.key_bytes(0) == last

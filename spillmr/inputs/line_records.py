@@ -1,6 +1,7 @@
 """Records of the formats that have no columns: `lines`, `bytes`, `text` and `files`."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from itertools import accumulate
 
 import pyarrow as pa
@@ -10,6 +11,9 @@ from spillmr.codec.delimited import NEWLINE, count_byte, split_lines
 from spillmr.inputs.batch import Batch, record_batch
 from spillmr.inputs.places import Place
 from spillmr.inputs.splits import Text
+from spillmr.units import MIB
+
+_LONG = MIB
 
 
 def with_plain_endings(data: bytes) -> bytes:
@@ -18,6 +22,21 @@ def with_plain_endings(data: bytes) -> bytes:
 
 def terminated(data: bytes) -> bytes:
     return data if data.endswith(b"\n") else data + b"\n"
+
+
+class LongRecords:
+    """Records that are made one at a time, since a str may take four times its UTF-8."""
+
+    def __init__(self, data: bytes, kind: str) -> None:
+        self._data, self._kind, self.nbytes = data, kind, len(data)
+        self.count = data.count(b"\n") if kind in ("lines", "bytes") else 1
+
+    def __iter__(self) -> Iterator[str | bytes]:
+        data, start = self._data, 0
+        for _ in range(self.count):
+            end = data.index(b"\n", start) if self._kind in ("lines", "bytes") else len(data)
+            view, start = memoryview(data)[start:end], end + 1
+            yield bytes(view) if self._kind == "bytes" else str(view, "utf-8", "surrogatepass")
 
 
 def line_batch(texts: list[Text], columnar: bool) -> Batch:
@@ -42,6 +61,9 @@ def line_batch(texts: list[Text], columnar: bool) -> Batch:
         column, count = column if kind == "bytes" else column.view(pa.string()), len(column)
     if columnar:
         return Batch(file.path, count, record_batch([column], [name], len(column)), place)
+    if len(data) > _LONG:
+        lazy = LongRecords(data, kind)
+        return Batch(file.path, lazy.count, lazy, place)
     if kind == "bytes":
         records: list[str] | list[bytes] = data.split(b"\n")[:-1]
     elif kind == "lines":

@@ -32,6 +32,7 @@ Run: TypeAlias = Iterator[Rows]
 Position: TypeAlias = tuple[bytes, ...]
 
 _SMALLEST_BATCH = 3 * MIB
+_LONGEST_PREFIX = 4 * KIB
 _WORTH_A_VISIT = 128 * KIB
 """Small batches stay in the cache, but each visits every run: this much repays the visit."""
 
@@ -54,12 +55,19 @@ class _Cursor:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._loaded: deque[_Block] = deque()
+        self._waiting: list[Rows] = []
 
     def load(self) -> _Block | None:
-        if (rows := next(self._run, None)) is None:
+        if (rows := self._waiting.pop() if self._waiting else next(self._run, None)) is None:
             return None
         self._loaded.append(_Block(rows))
         return self._loaded[-1]
+
+    def put_off(self) -> bool:
+        """Undo the last `load`, if there are rows before it to merge first."""
+        if len(self._loaded) > 1:
+            self._waiting.append(self._loaded.pop().rows)
+        return bool(self._waiting)
 
     def cut(self, bound: Position | None, inclusive: bool) -> list[Rows]:
         """Remove and return the rows before `bound`."""
@@ -102,19 +110,29 @@ def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[S
     """All rows in order, ties by rank, in batches that weigh about `batch_weight` at most."""
     cursors = [_Cursor(run) for run in runs]
     frontiers = SortedList(((), rank) for rank in range(len(runs)))
-    lowest = b""
+    lowest, bulky = b"", False
     while frontiers:
         weight, wanted = 0, batch_weight
         while frontiers and (weight < wanted or not frontiers[0][0]):
-            _, rank = frontiers.pop(0)
-            if (block := cursors[rank].load()) is not None:
-                frontiers.add((block.position(block.stop - 1), rank))
-                weight += (block_weight := block.rows.weight)
-                wanted = clamp(2 * len(frontiers) * block_weight, _SMALLEST_BATCH, batch_weight)
-        del block
+            _, rank = frontier = frontiers.pop(0)
+            if (block := cursors[rank].load()) is None:
+                continue
+            weight += (block_weight := block.rows.weight)
+            if block.stop == 1 and 4 * block_weight > batch_weight:
+                weight, bulky = weight + batch_weight, True  # A second would be too much.
+                if cursors[rank].put_off():
+                    frontiers.add(frontier)
+                    continue
+            frontiers.add((block.position(block.stop - 1), rank))
+            wanted = clamp(2 * len(frontiers) * block_weight, _SMALLEST_BATCH, batch_weight)
+        del block, frontier
         last = frontiers[0] if frontiers else (None, 0)
         pieces = weight // max(len(runs) * _WORTH_A_VISIT, _SMALLEST_BATCH)
-        for bound, bound_rank in (*_stops_before(last[0], cursors, pieces), last):
+        stops = _stops_before(last[0], cursors, pieces)
+        if bulky and last[0] is not None:
+            # A row that fills a block is its run's frontier. Cut alone, it is never copied.
+            stops.append((last[0], last[1] - 1))
+        for bound, bound_rank in (*stops, last):
             if batch := _cut_batch(cursors, lowest, bound, bound_rank, widen):
                 yield from batch.slices()
                 del batch
@@ -153,7 +171,9 @@ def _cut_batch(
         return None
     rows = Rows.concat(pieces, widen)
     pieces.clear()
-    return sort_rows(rows, sources, len(os.path.commonprefix(extremes))).first(count)
+    del taken
+    shared = len(os.path.commonprefix([key[:_LONGEST_PREFIX] for key in extremes]))
+    return sort_rows(rows, sources, shared).first(count)
 
 
 class Merger(msgspec.Struct):

@@ -106,6 +106,8 @@ class Rows:
         return Rows.of(self.take_column(_KEYS, rows), values, spelling)
 
     def take_column(self, position: int, rows: Numbers) -> Column:
+        if len(self) == len(rows) == 1:  # One row may be very large.
+            return self.batch.column(position)
         if len(rows) < buffers.FEW_VALUES:
             return buffers.take(self.batch.column(position), rows)
         if position not in self._takers:

@@ -31,6 +31,8 @@ INDEXED_KEY_BYTES = 256
 _ENTRY = struct.Struct("<QQQ")  # A run index's offset, size and checksum.
 _BLOCKS_BETWEEN_TRIALS = 32
 _WRITE_BYTES = MIB
+_LARGEST_COMPRESSED = 2 * MIB
+"""A larger block is one very large row, and lz4 would hold two more copies of it."""
 
 
 class Block(msgspec.Struct, array_like=True, gc=False):
@@ -103,6 +105,7 @@ class Storage:
                 data = lz4.block.decompress(data, block.raw_size)
             batch = pa.ipc.read_record_batch(pa.py_buffer(data), schemas[block.schema])
             yield Rows(batch, block.raw_size)
+            del data, batch
 
     def read(self, spill: Spill, partition: int = 0) -> Iterator[Rows]:
         """A run's blocks, in order."""
@@ -123,6 +126,7 @@ class Storage:
                 end = bisect_left(every, high, key=key)
             if begin < end:
                 yield rows.slice(begin, end)
+            del rows, key
 
 
 def _damaged(spill: Spill) -> DamagedError:
@@ -144,6 +148,7 @@ def _in_large_writes(chunks: Iterator[Any]) -> Iterator[memoryview]:
         else:
             held.append(chunk)
             size += len(chunk)
+        del chunk
     yield memoryview(b"".join(held))
 
 
@@ -190,9 +195,12 @@ class _SpillWriter:
             spill.rows += count
             spill.heaviest_block = max(spill.heaviest_block, len(raw) + BYTES_TO_SORT_A_ROW * count)
             yield data
+            del raw, data
 
     def _compress(self, raw: pa.Buffer) -> Any:
         """lz4 is slow on data that barely shrinks, so after such a block it rests for a while."""
+        if len(raw) > _LARGEST_COMPRESSED:
+            return raw
         if self._blocks_until_trial:
             self._blocks_until_trial -= 1
             return raw

@@ -29,6 +29,8 @@ class Combining(msgspec.Struct, frozen=True):
     """One value per group, from values in any arrangement: this can follow hashing."""
     rewrite: Callable[[SortedRows], Rows] | None = None
     """Fewer rows, still sorted."""
+    may_fold: Callable[[Column], bool] = lambda values: True
+    """False if folding these would make a row too large."""
     widen: bool = False
     """Whether the fold's numbers may lose their types; see `concat`."""
 
@@ -85,10 +87,14 @@ class Spiller:
         if self._weight + self._window // 2 >= self._limit:
             self._flush(may_keep=True)
 
-    def close(self) -> list[Spill]:
+    def spill(self) -> None:
+        """Empty the table, however little it holds."""
         if self._table:
             self._fold_window()
             self._flush(may_keep=False)
+
+    def close(self) -> list[Spill]:
+        self.spill()
         return self.spills
 
     def _fold_window(self) -> None:
@@ -97,13 +103,14 @@ class Spiller:
             return
         if self._windows_until_trial:
             self._windows_until_trial -= 1
-        else:
+        elif sum(map(len, self._table[self._window_start :])) > 1:
             rows = Rows.concat(self._table[self._window_start :], self._combining.widen)
             del self._table[self._window_start :]
             groups = group_by_hash(rows.keys, self._keys_in_window)
             self._keys_in_window = groups.count
             self._resize_window(groups.count, len(rows))
-            if groups.count < _COMBINING_PAYS_BELOW * len(rows):
+            pays = groups.count < _COMBINING_PAYS_BELOW * len(rows)
+            if pays and self._combining.may_fold(rows.values):
                 rows = rows.take(groups.firsts, fold(rows.values, groups))
             self._table.append(rows)
             self._weight += rows.weight - self._window_weight
@@ -136,7 +143,11 @@ class Spiller:
             del batch
             batch = in_order(Rows.concat([piece for piece in pieces if len(piece)] or pieces[:1]))
             del pieces
-        elif self._combining.fold and self._is_worth_combining(batch):
+        elif (
+            self._combining.fold
+            and self._is_worth_combining(batch)
+            and self._combining.may_fold(batch.rows.values)
+        ):
             rows = batch.heads(self._combining.fold(batch.values(), batch.groups()))
             batch = SortedRows(rows, None, np.ones(len(rows), bool))
         self._limit = self._sizes.largest if len(batch) < count else self._sizes.usual

@@ -5,6 +5,7 @@ import pytest
 import spillmr
 from spillmr.codec import buffers
 from spillmr.engine.budget import Budget
+from spillmr.engine.long_top import Room
 from spillmr.engine.reduce_forms import reduce_pairs
 from spillmr.errors import MemoryLimitError
 from spillmr.shuffle.rows import Rows
@@ -20,6 +21,8 @@ class Sizes(spillmr.Job):
 def test_a_group_beyond_one_column_is_refused_however_large_the_memory():
     value = buffers.ending_at(np.zeros(GIB, np.uint8), np.array([GIB]))  # Takes no memory.
     batch = in_order(Rows.of(pa.array([b"k"]), value))
-    pairs = reduce_pairs(Sizes(), iter([batch] * 3), False, Budget(64 * GIB, 1), lambda _: None)
+    pairs = reduce_pairs(
+        Sizes(), iter([batch] * 3), False, Room(None, Budget(64 * GIB, 1), None), lambda _: None
+    )
     with pytest.raises(MemoryLimitError, match=r"key 'k' has more values .* 2 GiB"):
         list(pairs)
