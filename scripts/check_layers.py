@@ -18,7 +18,7 @@ LAYERS = (
     ("display",),
     ("builtins",),
     ("engine",),
-    ("inputs",),
+    ("inputs", "reuse"),
     ("results",),
     ("shuffle",),
     ("codec",),

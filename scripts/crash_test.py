@@ -94,8 +94,10 @@ def children_of(parent: int) -> list[int]:
     children = []
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            state, its_parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
-            if int(its_parent) == parent and state != "Z":
+            name, _, rest = Path(f"/proc/{pid}/stat").read_text().rpartition(")")
+            state, its_parent = rest.split()[:2]
+            is_guard = name.endswith("(sh")
+            if int(its_parent) == parent and state != "Z" and not is_guard:
                 children.append(int(pid))
     return sorted(children)
 
@@ -260,9 +262,9 @@ class Site:
     def _check_nothing_is_left(self) -> None:
         left = [*self._path.glob(".spillmr/**/*"), *self._path.glob("scratch/**/*")]
         if "--incremental" in self._scenario.arguments:
-            # A workspace with its lock, marker, journal and two directories; a spill for each task.
+            # A workspace, its four files and two directories; each task's spill and any sample.
             tasks = sum(-(-file.stat().st_size // (24 << 10)) for file in self._path.glob("in/*"))
-            if len(left) == 6 + tasks:
+            if len(left) in (7 + tasks, 7 + 2 * tasks):
                 return
         if left:
             raise Failure(f"scratch was left: {[str(path) for path in left]}")

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from spillmr import builtins as builtins
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         OutputBusyError,
         OutputError,
         SpillmrError,
+        TimeLimitError,
         UsageError,
         WorkerError,
     )
@@ -52,6 +53,7 @@ __all__ = [
     "SpillmrError",
     "Store",
     "Sum",
+    "TimeLimitError",
     "Top",
     "UsageError",
     "WorkerError",

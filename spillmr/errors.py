@@ -47,6 +47,10 @@ class RecordTooLargeError(MemoryLimitError):
     """One record is more than a worker may hold."""
 
 
+class TimeLimitError(SpillmrError):
+    """The run, or one of its tasks, took longer than it was allowed."""
+
+
 class OutputBusyError(SpillmrError):
     """Another run holds this output."""
 

@@ -57,6 +57,8 @@ class TaskContext:
     """A private directory for temporary files."""
     combine: bool
     """False under `--no-combiner`."""
+    largest_record: int
+    """Bytes that one record, or one pair that the job yields, may take."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,7 @@ class Job:
     reducers: int | None = None
     columns: Sequence[str] | None = None
     depends_on: Iterable[str | Path] = ()
+    assume_unchanged: Iterable[str] = ()
 
     context: TaskContext
     _spillmr_counters: dict[str, int]

@@ -15,16 +15,16 @@ from spillmr.errors import Interrupted, SpillmrError
 def serve() -> None:
     reading, writing, parent = map(int, sys.argv[1:4])
     process.die_with(parent)
-    process.before_imports()
-    process.stop_on_signals()
+    process.become_main()
     from_a_file = False
     try:
-        from spillmr.api.session import run_here
+        from spillmr.api.session import load_observed, run_here
 
         with open(reading, "rb") as pipe, running("the job could not be loaded in its process"):
             request, inputs, options, durable, sys.argv = shipping.unpack_in_launcher(pipe)
         from_a_file = isinstance(request.job, str) and request.job not in SUMMARIES
-        reply: Any = run_here(request.load(), inputs, options, own_process=True, durable=durable)
+        job, used = load_observed(request.load, options.keeps_work)
+        reply: Any = run_here(job, inputs, options, own_process=True, durable=durable, loaded=used)
     except SpillmrError as error:
         reply = error
     except Interrupted:

@@ -51,10 +51,11 @@ def _runner(arguments: Any, options: Options) -> AbstractContextManager[Callable
 
 
 def _run_in_caller(request: JobRequest, arguments: Any, options: Options, durable: bool) -> Any:
-    from spillmr.api.session import run_here
+    from spillmr.api.session import load_observed, run_here
 
     with imports_restored() if isinstance(request.job, str) else nullcontext():
-        return run_here(request.load(), arguments, options, own_process=False, durable=durable)
+        job, used = load_observed(request.load, options.keeps_work)
+        return run_here(job, arguments, options, own_process=False, durable=durable, loaded=used)
 
 
 def _arguments(given: Any, name: str | None) -> list[tuple[str | None, str]]:

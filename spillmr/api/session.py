@@ -1,5 +1,6 @@
 """Running a job in this process, with its progress and messages on standard error."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,15 @@ from spillmr.engine.driver import Request, execute
 from spillmr.engine.listing import Arguments
 from spillmr.engine.options import Options
 from spillmr.job import Job
+from spillmr.reuse.observer import Observer
+from spillmr.reuse.uses import Uses
+
+
+def load_observed(load: Callable[[], Job], keeps_work: bool) -> tuple[Job, Uses]:
+    """The job, and what loading it used. Observing has a cost that lasts, so only when needed."""
+    observer = Observer()
+    with observer.observing() if keeps_work else contextlib.nullcontext():
+        return load(), observer.uses()
 
 
 def run_here(
@@ -19,10 +29,12 @@ def run_here(
     own_process: bool,
     durable: bool = True,
     write: Callable[[Any], None] | None = None,
+    loaded: Uses | None = None,
 ) -> dict[str, Any] | None:
     if own_process:
         process.after_imports()
     reporter = ConsoleReporter(options, write)
-    statistics = execute(Request(job, inputs, options, reporter, own_process, write, durable))
+    request = Request(job, inputs, options, reporter, own_process, write, durable, loaded or {})
+    statistics = execute(request)
     reporter.done(statistics)
     return statistics

@@ -9,9 +9,9 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.cell_columns import scalar_shape, spell_column
 from spillmr.codec.cells import SCALAR_TYPES
-from spillmr.codec.numerals import Numerals
+from spillmr.codec.numerals import Numerals, bad_cells
 from spillmr.codec.user_columns import adopt, engine_type
-from spillmr.errors import BadRecord, UsageError, brief
+from spillmr.errors import UsageError, brief
 from spillmr.inputs.batch import text_column
 from spillmr.inputs.csv_records import DELIMITER
 from spillmr.inputs.prologue import parse_record
@@ -94,11 +94,14 @@ def numerals(batch: pa.RecordBatch, position: int, decimal_comma: bool) -> Numer
     delimiter = (batch.schema.metadata or {}).get(DELIMITER)
     if delimiter == b"guessed ;" and not decimal_comma and buffers.holds_any(text, b"."):
         # Where cells are separated by semicolons, a point usually groups thousands.
-        unsure = text.filter(pc.match_substring_regex(text, r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"))
-        if len(unsure):
-            raise BadRecord(
-                f"{brief(unsure[0].as_py())} in column {name} is ambiguous; pass --decimal-comma "
-                "if the point groups thousands, or --delimiter ';' if it is the decimal mark"
+        unsure = pc.match_substring_regex(text, r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$")
+        if len(rows := pc.indices_nonzero(unsure).to_numpy()):
+            advice = (
+                "pass --decimal-comma if the point groups thousands, "
+                "or --delimiter ';' if it is the decimal mark"
+            )
+            raise bad_cells(
+                text, rows, lambda c: f"{brief(c)} in column {name} is ambiguous; {advice}"
             )
     # JSON's and Parquet's numbers have a point whatever the CSV files beside them have.
     return Numerals(text, name, decimal_comma and delimiter is not None)

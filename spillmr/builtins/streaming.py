@@ -16,6 +16,7 @@ class Streaming(Job):
     combiner: Annotated[str | None, "Reads some of the mapper's lines, sorted by key."] = None
     reducer: Annotated[str | None, "Reads the lines of its keys, sorted by key."] = None
     key_fields: Annotated[int, "The key is the text before this many tabs."] = 1
+    assume_unchanged: Annotated[list[str], "A file, $VARIABLE or date to ignore in reuse."] = []
 
     def steps(self) -> list[Job]:
         from spillmr.builtins import streaming_step

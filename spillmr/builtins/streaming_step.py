@@ -5,8 +5,6 @@ line back verbatim.
 """
 
 import os
-import shlex
-import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,14 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spillmr.builtins.command import Command
+from spillmr.builtins.command_uses import uses_of
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.delimited import NEWLINE
 from spillmr.engine.groups import GroupBatch
 from spillmr.engine.options import Options
+from spillmr.engine.process import users_environment
 from spillmr.errors import UsageError
 from spillmr.inputs.reading import InputFile
 from spillmr.job import Input, Job
+from spillmr.reuse.observer import declare
+from spillmr.reuse.uses import Use, versions_now
+from spillmr.reuse.walk import Incidental
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.sort import sort_rows
 
@@ -33,29 +36,36 @@ class Streaming(Job):
 
     def __init__(self, commands: dict[str, str], key_fields: int) -> None:
         self._commands, self._key_fields = commands, key_fields
-        self._directory, self._map_only, self._echo = os.getcwd(), False, False
+        self._directory, self._map_only = os.getcwd(), False
 
     def prepare(self, files: list[InputFile], options: Options) -> None:
         if options.input_format not in (None, "lines") or not files:
             raise UsageError("streaming reads lines from files")
-        self.depends_on = [
-            path
-            for text in self._commands.values()
-            for word in _words(text)
-            for path in (word, shutil.which(word))
-            if path and os.path.isfile(path)
-        ]
-        self._map_only, self._echo = options.reducers == 0, options.verbose
+        self._map_only = options.reducers == 0
+        # Hadoop finds a bare `map.py` in the task's directory.
+        path = os.pathsep.join([*os.get_exec_path(), self._directory])
+        # This process's environment, since a cluster's workers have their own.
+        environment = users_environment() | {"PATH": path}
+        self._setting = Incidental(environment=environment, echo=options.verbose)
+        for role, text in self._commands.items() if options.keeps_work else ():
+            declare({Use("command", role): ""} | versions_now(uses_of(text, path)))
 
     def _run(self, role: str, chunks: Iterator[Any], path: str | None = None) -> Iterator[bytes]:
-        environment = {
-            "mapreduce_task_partition": str(self.context.number),
+        context, setting = self.context, self._setting
+        environment = setting.environment | {
+            "mapreduce_task_partition": str(context.number),
             "mapreduce_task_ismap": "true" if path else "false",
-            # Hadoop finds a bare `map.py` in the task's directory.
-            "PATH": os.pathsep.join([*os.get_exec_path(), self._directory]),
-        } | ({"mapreduce_map_input_file": path} if path else {})
+            **({"mapreduce_map_input_file": path} if path else {}),
+        }
         command = Command(
-            role, self._commands[role], self._directory, environment, self.count, self._echo
+            role=role,
+            text=self._commands[role],
+            directory=self._directory,
+            environment=environment,
+            count=self.count,
+            echo=setting.echo,
+            scratch=context.scratch,
+            longest_line=context.largest_record,
         )
         return command.filter(chunks)
 
@@ -87,13 +97,6 @@ class Streaming(Job):
         if "reducer" in self._commands:
             return map(_result_pairs, self._run("reducer", chunks))
         return (_result_pairs(chunk.tobytes()) for chunk in chunks)
-
-
-def _words(command: str) -> list[str]:
-    try:
-        return shlex.split(command)
-    except ValueError:  # The shell's grammar is wider: a comment may hold an apostrophe.
-        return command.split()
 
 
 def _lines(keys: Column, rests: Column) -> Any:

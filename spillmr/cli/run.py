@@ -111,7 +111,7 @@ class _RunCommand(click.Command):
         spec = self._job_named_in(args)
         # Completing a command line must not run anyone's code.
         if spec is not None and (spec in SUMMARIES or not ctx.resilient_parsing):
-            self._load(spec)
+            self._load(spec, keeps_work="--resume" in args or "--incremental" in args)
         if not ctx.resilient_parsing:
             given = self.make_parser(ctx).parse_args(list(args))[2]
             self._refuse_repeats(given)
@@ -128,18 +128,17 @@ class _RunCommand(click.Command):
                     f"{'/'.join(param.opts)} is given {times} times; it takes one value"
                 )
 
-    def _load(self, spec: str) -> None:
+    def _load(self, spec: str, keeps_work: bool) -> None:
         from spillmr.engine import process
 
-        process.before_imports()
-        process.stop_on_signals()
+        process.become_main()
         # The engine first, so that a job's neighbour named like one of its modules cannot hide it.
-        import spillmr.api.session  # noqa: F401
         from spillmr.api.loading import load_job
+        from spillmr.api.session import load_observed
         from spillmr.cli.job_options import description, options_for
 
         with _prints_to_stderr():
-            self._job = load_job(spec)
+            self._job, self._loaded = load_observed(lambda: load_job(spec), keeps_work)
         self._job_params = options_for(self._job)
         self.params = [*self._engine_params, *self._job_params]
         self.help, self.epilog = description(self._job), None
@@ -180,7 +179,8 @@ class _RunCommand(click.Command):
         inputs = [*((None, path) for path in given["inputs"]), *map(_named_input, given["named"])]
         prints_results = options.output is None and type(job).deliver is Job.deliver
         with _prints_to_stderr() if prints_results else contextlib.nullcontext(1) as stdout:
-            run_here(job, inputs, options, own_process=True, write=DataOutput(stdout).write)
+            write = DataOutput(stdout).write
+            run_here(job, inputs, options, own_process=True, write=write, loaded=self._loaded)
         if given["job"] in SUMMARIES:  # A job file may have left a file open for Python to flush.
             process.exit_now(0)
 

@@ -30,6 +30,8 @@ Values: TypeAlias = Column | list[Any]
 PICKLED = pa.large_binary()
 TIMESTAMP = pa.timestamp("us")
 DECIMAL_DIGITS = 38
+_MOST_FIELDS = 256
+"""Wider rows are pickled: a batch holds so few of them that their columns' overhead is the most."""
 
 _ARROW_TYPES = {
     str: pa.string(),
@@ -73,6 +75,8 @@ def typed_column(values: list[Any], depth: int = 0) -> Column | None:
     if kind is type(None):
         return pa.nulls(len(values))
     if kind is tuple and not nones and len(set(map(len, values))) == 1:
+        if len(values[0]) > _MOST_FIELDS:
+            return None
         # Twice as fast as `chain`, which makes an iterator for each tuple.
         items: list[Any] = reduce(iadd, values, [])
         width = len(values[0])
@@ -110,7 +114,7 @@ def are_field_names(names: Iterable[Any]) -> bool:
 
 def _dict_column(values: list[dict[Any, Any]], depth: int) -> Column | None:
     names = list(values[0])
-    if not names or not are_field_names(names):
+    if not 0 < len(names) <= _MOST_FIELDS or not are_field_names(names):
         return None
     found = list(chain.from_iterable(values))
     if found != names * len(values) or list(map(type, found)).count(str) != len(found):

@@ -27,11 +27,12 @@ def split_lines(data: bytes) -> Column:
 
 def join_lines(cells: list[Column], delimiter: bytes) -> Column:
     """A line for each row of the cells, which hold no null."""
-    if len(cells) > 1:
+    # Few rows may be very long, and Arrow's refusal would quote a cell whole.
+    if len(cells) > 1 and len(cells[0]) >= buffers.FEW_VALUES:
         # Arrow's CSV writer is twice as fast as its join, but refuses a cell that CSV would quote.
         with contextlib.suppress(pa.ArrowInvalid):
             return _written_as_csv(cells, delimiter)
-    return buffers.append(buffers.join([*cells], delimiter), b"\n")
+    return buffers.join_and_end(cells, delimiter, b"\n")
 
 
 def _written_as_csv(cells: list[Column], delimiter: bytes) -> Column:

@@ -73,7 +73,7 @@ class Guarded(Generic[T]):
             raise self._failure
 
 
-@dataclass(frozen=True)
+@dataclass
 class Mapper:
     """How one input is mapped."""
 

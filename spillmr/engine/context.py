@@ -1,16 +1,19 @@
 """What every step of one run shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from spillmr.engine.budget import Budget
 from spillmr.engine.events import Reporter
-from spillmr.engine.journal import Journal
 from spillmr.engine.monitor import Monitor
 from spillmr.engine.options import Options
 from spillmr.engine.phase import Phase
 from spillmr.engine.schedulers import Scheduler
-from spillmr.job import Job
+from spillmr.engine.tasks import Report, Task, Work
+from spillmr.job import Job, restore_counters, take_counters
+from spillmr.reuse.journal import Journal
+from spillmr.reuse.observer import Observer
 from spillmr.shuffle.runs import Spill, Storage
 
 
@@ -25,9 +28,21 @@ class RunContext:
     reporter: Reporter
     spill_limit: int | None
     """What spills may hold together when they are kept in memory."""
+    observer: Callable[[], Observer | None] = lambda: None
+    """Makes one for each phase, if work is kept."""
+    keeps_samples: bool = False
 
     def phase(self, name: str, **more: Any) -> Phase:
         return Phase(name, self.scheduler, self.journal, self.monitor, self.reporter, **more)
+
+    def trial(self, work: Work, task: Task) -> Report:
+        """Run one task that is no part of the result, its progress or its statistics."""
+        counted = take_counters(work.job)  # By `prepare`.
+        try:
+            phase = Phase("check", self.scheduler, Journal(None), self.monitor, Reporter())
+            return phase.run(work, [task], 1).reports[0]
+        finally:
+            restore_counters(work.job, counted)
 
     def work(self, job: Job, budget: Budget, combine: bool = False) -> dict[str, Any]:
         """The arguments that every kind of `Work` takes."""
@@ -37,7 +52,7 @@ class RunContext:
             "storage": self.storage,
             "combine": combine,
             "profile": self.options.profile,
-            "known_code": frozenset(self.journal.code) if self.options.keeps_work else None,
+            "observer": self.observer(),
         }
 
     def free(self, spills: list[Spill]) -> None:

@@ -2,12 +2,16 @@
 
 import contextlib
 import os
+import shlex
+from itertools import chain
 from typing import Self
 
 from spillmr import fs
-from spillmr.engine import journal, process
+from spillmr.engine import process
 from spillmr.errors import UsageError
 from spillmr.results.destination import Destination
+from spillmr.reuse import journal
+from spillmr.units import format_size
 from spillmr.workspace import ROOT_NAME, Workspace, cache_root
 
 _RUNS, _PARTS, _STAGED = "runs", "parts", "staged"
@@ -55,6 +59,20 @@ class Directories:
         names = set(map(os.path.basename, wanted))
         fs.clear(self.runs, names)
         fs.clear(self.parts, names)
+
+    def describe_kept(self) -> str:
+        kept = sorted(workspace.path for workspace in self.workspaces if workspace.is_kept)
+        size = 0
+        for folder, _, names in chain.from_iterable(map(os.walk, kept)):
+            for name in names:
+                with contextlib.suppress(OSError):
+                    size += os.lstat(os.path.join(folder, name)).st_size
+        if not kept:
+            return ""
+        return (
+            f"{format_size(size)} of finished work is kept, and the same command goes on from it. "
+            f"To free that space instead: rm -r {shlex.join(kept)}"
+        )
 
     def keep_nothing(self) -> None:
         for workspace in self.workspaces:

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any
 
 import msgspec
@@ -18,7 +19,7 @@ from spillmr.engine.definition import checked_steps
 from spillmr.engine.directories import Directories
 from spillmr.engine.events import Reporter
 from spillmr.engine.finish import Outcome
-from spillmr.engine.kept import KeptWork, fingerprint_of
+from spillmr.engine.kept import KeptWork
 from spillmr.engine.listing import Arguments, list_files
 from spillmr.engine.machine import peak_resident_memory
 from spillmr.engine.monitor import Monitor
@@ -27,17 +28,22 @@ from spillmr.engine.output import Output
 from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.phase import PhaseResult
 from spillmr.engine.plan import plan_entries
-from spillmr.engine.schedulers import open_scheduler
+from spillmr.engine.schedulers import Scheduler, Sequential
 from spillmr.engine.skipped_listing import SkippedListing
 from spillmr.engine.statistics import statistics_of
 from spillmr.engine.step import Step, StepResult, spills_of
 from spillmr.engine.tasks import Report
 from spillmr.engine.user_store import watched
-from spillmr.errors import InputError, UsageError
+from spillmr.engine.watchdog import Watchdog
+from spillmr.errors import InputError, OutputError, TimeLimitError, UsageError
+from spillmr.inputs.changes import check_unchanged
 from spillmr.inputs.paths import Lister
+from spillmr.inputs.reading import InputFile
 from spillmr.job import Job
 from spillmr.policies import Store
 from spillmr.results.destination import Destination
+from spillmr.reuse.observer import Observer
+from spillmr.reuse.uses import Uses
 from spillmr.shuffle.runs import Storage
 from spillmr.shuffle.stores import InMemory, LocalDisk
 
@@ -52,26 +58,59 @@ class Request(msgspec.Struct):
     write: Callable[[Any], None] | None = None
     """Takes the result's bytes when there is no output."""
     durable: bool = True
+    loaded: Uses = {}
+    """What the job's modules used as they were loaded, if work is kept."""
 
 
 def execute(request: Request) -> dict[str, Any] | None:
     """Run a job and return its statistics, or None if its result was up to date already."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(request.reporter.stop)
-        return _Run(request, stack).run()
+    watchdog, run = Watchdog(request.options, request.reporter), None
+    try:
+        with watchdog.guarding(request.own_process), contextlib.ExitStack() as stack:
+            stack.callback(request.reporter.stop)
+            run = _Run(request, stack, watchdog)
+            return run.run()
+    except (OutputError, TimeLimitError) as error:
+        if run and (kept := run.what_is_kept()):
+            raise type(error)(f"{error}\n{kept}") from None
+        raise
+
+
+def _scheduler(choice: Any, watchdog: Watchdog) -> Scheduler:
+    if choice in ("cpu_parallel", "sequential"):
+        return Sequential(watchdog) if choice == "sequential" else Scheduler(watchdog)
+    if isinstance(choice, Executor):
+        from spillmr.engine.executor import OnExecutor
+
+        return OnExecutor(choice, watchdog)
+    if isinstance(choice, str) and "://" in choice:
+        from spillmr.engine.cluster import OnCluster
+
+        return OnCluster(choice, watchdog)
+    raise UsageError(
+        "--scheduler is cpu_parallel, sequential or a Dask address such as tcp://host:8786 "
+        f"(from Python, also an Executor), not {choice!r}"
+    )
 
 
 class _Run:
-    def __init__(self, request: Request, stack: contextlib.ExitStack) -> None:
-        self._began = time.perf_counter()
+    def __init__(self, request: Request, stack: contextlib.ExitStack, watchdog: Watchdog) -> None:
+        self._began, self._watchdog = time.perf_counter(), watchdog
         self._request, self._stack, self._reporter = request, stack, request.reporter
         self._options = options = request.options
         self._job = copy.copy(request.job)
-        self._steps = checked_steps(self._job)
+        self._observer = Observer()
+        with self._observed([]):
+            self._steps = checked_steps(self._job)
         self._delivers = type(self._job).deliver is not Job.deliver
         publishing = options.output is not None and not options.sample
         self._destination = Destination.of(options.output) if publishing else None
         self._format = self._output_format()
+
+    def _observed(self, inputs: list[InputFile]) -> contextlib.AbstractContextManager[None]:
+        if not self._options.keeps_work:
+            return contextlib.nullcontext()
+        return self._observer.observing([file.location for file in inputs])
 
     def _output_format(self) -> str:
         asked, destination = self._options.output_format, self._destination
@@ -103,8 +142,14 @@ class _Run:
             self._kept.complete()
             return None
         self._check_destination()
-        self._kept.forget_stale(len(self._steps))
-        return self._present(self._run_steps())
+        self._kept.begin()
+        results = self._run_steps()
+        check_unchanged(self._files)
+        return self._present(results)
+
+    def what_is_kept(self) -> str:
+        """After a failure, for the user who must decide whether to go on or to free the space."""
+        return self._directories.describe_kept() if hasattr(self, "_directories") else ""
 
     def _check_destination(self) -> None:
         if self._destination:
@@ -116,14 +161,16 @@ class _Run:
         output = self._destination.path if self._destination else None
         lister = Lister(options.recursive, output, own)
         self._files = list_files(first, self._request.inputs, options, lister)
-        with running("prepare() failed"):
+        with self._observed(self._files), running("prepare() failed"):
             for step in self._steps:
                 step.prepare(self._files if step is first else [], options)
 
     def _plan(self) -> None:
         request, options, directories = self._request, self._options, self._directories
         choice = "sequential" if options.sample else options.scheduler
-        scheduler = self._stack.enter_context(open_scheduler(choice))
+        scheduler = self._stack.enter_context(
+            contextlib.closing(_scheduler(choice, self._watchdog))
+        )
         workers, memory = scheduler.workers(options.workers), options.memory or default_memory()
         held = peak_resident_memory() if request.own_process else 0
         budget = scheduler.budget(memory, workers, len(self._files), held)
@@ -137,7 +184,7 @@ class _Run:
             *(Partitioning.of(step, None, None, workers) for step in self._steps[:-1]),
             Partitioning.of(self._steps[-1], options.partitioner, options.reducers, workers),
         ]
-        self._open_kept_work()
+        self._kept = self._stack.enter_context(KeptWork(directories, options, self._entries))
         inputs = [file.location for file in self._files if file.kind != "pipe"]
         some_inputs = inputs[:: len(inputs) // 100 + 1]
         scheduler.check_sees([directories.runs, directories.parts], some_inputs)
@@ -158,16 +205,10 @@ class _Run:
             f"input files: {len(self._files)}, workers: {budget.workers}, "
             f"reducers: {self._partitionings[-1].count}"
         )
-
-    def _open_kept_work(self) -> None:
-        jobs = [self._job, *self._steps]
-        fingerprint = fingerprint_of(jobs, self._options, self._partitionings)
-        kept = KeptWork(self._directories, self._options, fingerprint, self._entries)
-        self._kept = self._stack.enter_context(kept)
-        if kept.journal.outdated_by:
-            self._reporter.log(f"kept work is not reused: {kept.journal.outdated_by} changed")
-        if self._request.own_process:
-            kept.note_loaded_code()
+        prepared = request.loaded | self._observer.uses()
+        since = process.BEGAN if request.own_process else None
+        jobs = self._job, self._steps
+        self._kept.audit(self._context, jobs, self._partitionings, prepared, since)
 
     def _open_store(self) -> Store:
         choice = self._options.store
@@ -192,7 +233,7 @@ class _Run:
         label = f"{type(job).__name__} " if len(self._steps) > 1 else ""
         skipped = sum(report.skipped.count for each in earlier for report in each.map.reports)
         errors_left = self._options.max_errors - skipped
-        step = Step(context, job, self._partitionings[number], identity, label, errors_left)
+        step = Step(context, job, self._partitionings[number], number, identity, label, errors_left)
         if earlier:
             mapped = step.map_outputs(spills_of(earlier[-1].reduce))
         else:
@@ -285,6 +326,7 @@ class _Run:
         staged, home = self._directories.staged, self._directories.home
         self._kept.about_to_publish(staged)
         process.check_for_stop()
+        self._watchdog.stand_down()
         destination.publish(staged, home, self._options.overwrite, self._request.durable)
         self._reporter.log(f"published {destination.name}")
         self._kept.complete()

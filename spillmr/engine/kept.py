@@ -1,87 +1,232 @@
 """Work that outlives a run, for `--resume` and `--incremental`, and when it may be used again.
 
-Kept work is good only under the journal's *fingerprint*, which stands for the job. Each entry's key
-is `(kind, identity, ...)`, where the *identity* stands for the input that it was made from:
+Each journal entry's key is `(kind, identity, ...)`, where the *identity* stands for the input that
+it was made from:
 
     ("map", piece), ("map", piece, chunk...), ("chunks", piece)   one piece of one input
     ("map", step, ...), ("reduce", step, ...), ("step", step)     one step, on the whole input
     ("published", whole)                                          the result of the whole input
 
+All are good only while the job's fingerprint stays, with what the first map tasks used. Those in
+the last two rows also need what the later tasks used to stay.
+
 Without those options the journal is empty and stays so, and nothing here finds anything.
 """
 
 import os
-import sys
+from collections.abc import Collection, Iterator
+from itertools import chain, islice
+from pathlib import Path
 from typing import Self
 
-import spillmr
+import msgspec
+
 from spillmr.engine import process
+from spillmr.engine.audit import Audit, Objection
+from spillmr.engine.calls import inputs_of, map_function
+from spillmr.engine.context import RunContext
 from spillmr.engine.directories import Directories
-from spillmr.engine.fingerprint import digest, job_digest, loaded_code
-from spillmr.engine.journal import Journal
-from spillmr.engine.options import Options
+from spillmr.engine.options import Options, flag_of
 from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.plan import Entry
 from spillmr.engine.step import StepResult
-from spillmr.engine.tasks import Report
-from spillmr.errors import DamagedError
+from spillmr.engine.tasks import Report, SampleFile
+from spillmr.errors import DamagedError, UsageError
+from spillmr.inputs.reading import InputFile
 from spillmr.job import Job
+from spillmr.reuse.code import loaded_code
+from spillmr.reuse.fingerprint import declared_paths, fingerprint_of
+from spillmr.reuse.journal import Journal
+from spillmr.reuse.observer import Observer
+from spillmr.reuse.uses import LATER, MAP, Use, Uses, digest, state_table
+from spillmr.reuse.walk import digest_of
 
 _SHAPING_OPTIONS = (
-    "reducers",
-    "split_size",
-    "partitioner",
-    "no_combiner",
+    *("reducers", "split_size", "partitioner", "no_combiner", "output_format", "incremental"),
+    *("input_format", "encoding", "encoding_errors", "delimiter", "no_header", "skip_lines"),
     "decimal_comma",
-    "output_format",
-    "incremental",
 )
-"""With each file's `Reading`, the options that kept work depends on."""
+_FINGERPRINT, _INPUTS = "fingerprint", "inputs"
+_NOT_READ = ("named", "written", "date", "zone")
+_MOST_INPUTS_NAMED = 10_000
 
 
-def fingerprint_of(jobs: list[Job], options: Options, partitionings: list[Partitioning]) -> str:
-    if not options.keeps_work:
-        return ""
-    return job_digest(
-        jobs,
-        [getattr(options, name) for name in _SHAPING_OPTIONS],
-        [each.count for each in partitionings],
-        bool(options.max_errors),
-        (spillmr.__version__, *sys.version_info[:2]),
-    )
+def _option_versions(options: Options, partitionings: list[Partitioning]) -> Uses:
+    values = {flag_of(name): getattr(options, name) for name in _SHAPING_OPTIONS}
+    values["--max-errors"] = bool(options.max_errors)
+    values["--workers, and so the number of reducers,"] = [each.count for each in partitionings]
+    return {Use("option", name): digest_of(value) for name, value in values.items()}
+
+
+def _is_built_in(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("spillmr.")
+
+
+def _assumed_by(jobs: list[Job]) -> set[str]:
+    assumed: set[str] = set()
+    for job in jobs:
+        names = job.assume_unchanged
+        names = [names] if isinstance(names, str) else names
+        if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
+            raise UsageError(f"{type(job).__name__}.assume_unchanged must be a list of names")
+        assumed.update(names)
+    return assumed
 
 
 class KeptWork:
-    def __init__(
-        self, directories: Directories, options: Options, fingerprint: str, entries: list[Entry]
-    ) -> None:
-        self._directories, self._options = directories, options
+    def __init__(self, directories: Directories, options: Options, entries: list[Entry]) -> None:
+        self._directories, self._options, self._entries = directories, options, entries
         keeps = options.keeps_work
         self.identities = [entry.identity() if keeps else "" for entry in entries]
         # Single tasks are held to --max-errors as they are reused, but whole steps are not.
         self._whole = digest(self.identities, options.max_errors)
         directories.prepare(keeps)
-        self.journal = Journal(directories.scratch.path if keeps else None, fingerprint)
-
-    def note_loaded_code(self) -> None:
-        """Tie the work to this process's modules, which must all be the job's."""
-        if self._options.keeps_work:
-            self.journal.code |= loaded_code(self.journal.code)
+        self.journal = Journal(directories.scratch.path if keeps else None)
+        self._reduces_by_command = self._is_audited = False
 
     def step_identity(self, number: int) -> str:
         return f"{self._whole} {number}"
 
+    def audit(
+        self,
+        context: RunContext,
+        jobs: tuple[Job, list[Job]],
+        partitionings: list[Partitioning],
+        prepared: Uses,
+        since: int | None,
+    ) -> None:
+        """Forget what a fresh run would not make again, and tie the rest to this run's job.
+
+        `prepared` is what loading and preparing the job used. This process's modules are the job's
+        if it began at `since`, in nanoseconds, and is not a caller's.
+        """
+        if not self._options.keeps_work:
+            return
+        (job, steps), journal = jobs, self.journal
+        fingerprint = fingerprint_of(job, steps, self._options.partitioner)
+        for cached in fingerprint.caches if since is None else ():
+            cached.cache_clear()  # The caller may have filled it, from who knows what.
+        code = {} if since is None else loaded_code(since)
+        commands = {use.name for use in prepared if use.kind == "command"}
+        self._reduces_by_command = "reducer" in commands
+        mappers = (map_function(steps[0], name)[1] for name in inputs_of(steps[0]))
+        context.keeps_samples = bool(commands) or not all(map(_is_built_in, mappers))
+        # These steps are taken again in each run, so only what they leave unseen is of interest.
+        read = {u: v for u, v in prepared.items() if u.can_be_checked and u.kind not in _NOT_READ}
+        named = {use: version for use, version in prepared.items() if use.kind == "named"}
+        values = _option_versions(self._options, partitionings) | read | fingerprint.values
+        values |= {use: v for use, v in prepared.items() if use.kind == "date" and commands}
+        in_main = {use._replace(in_main=True): version for use, version in (code | named).items()}
+        known = {MAP: in_main | fingerprint.uses[MAP], LATER: fingerprint.uses[LATER]}
+        ignored = [*declared_paths([job, *steps]), *(w.path for w in self._directories.workspaces)]
+        names = {use.name for uses in known.values() for use in uses if use.kind == "named"}
+        context.observer = lambda: Observer(ignored, code, names)
+        self._audit = Audit(context, steps, partitionings, _assumed_by([job, *steps]))
+        self._forget_outdated(values)
+        journal.uses[_FINGERPRINT] = values
+        for scope, uses in known.items():
+            journal.learn(scope, self._without_own(uses, prepared))
+        for step, state in self._audit.states.items():
+            journal.learn(state_table(step), state)
+        self._is_audited = True
+
+    def _files(self) -> Iterator[InputFile]:
+        return (split.file for entry in self._entries for split in entry.splits)
+
+    def _without_own(self, uses: Uses, prepared: Uses) -> Uses:
+        """A job may well name its inputs, its output, their folders, or its log."""
+        named = {os.path.abspath(use.name): use for use in uses if use.kind == "named"}
+        written = (use.name for use in prepared if use.kind == "written")
+        paths = chain((file.location for file in self._files()), [self._options.output], written)
+        own = set(map(os.path.abspath, paths)) if named else set()
+        own.update(*(map(str, Path(path, "_").parents) for path in set(map(os.path.dirname, own))))
+        unwanted = {use for path, use in named.items() if path in own}
+        return {use: version for use, version in uses.items() if use not in unwanted}
+
+    def _forget_other_inputs(self) -> None:
+        steps, journal, log = len(self._audit.steps), self.journal, self._audit.context.reporter.log
+        current = {*self.identities, *map(self.step_identity, range(steps)), self._whole}
+        journal.forget(lambda key: key[1] not in current)
+        inputs = {
+            Use("input", file.path): f"{file.size} {file.inode} {file.stamp}"
+            for file in islice(self._files(), _MOST_INPUTS_NAMED)
+        }
+        for use, version in journal.uses[_INPUTS].items():
+            if inputs.get(use, version) != version:
+                log(f"kept work is not reused for {use}: it changed")
+        journal.uses[_INPUTS] = inputs
+
+    def _forget_outdated(self, values: Uses) -> None:
+        journal, audit, mapped = self.journal, self._audit, set(self.identities)
+        if journal.is_of_another_release:
+            self._refuse("kept work", Objection(Use("release", "the version of spillmr or Python")))
+        had_entries = bool(journal.entries)
+        self._forget_other_inputs()
+        if had_entries and (objection := self._objection_to_maps(values)):
+            self._refuse("kept work", objection)
+            journal.entries.clear()
+        if any(key[1] not in mapped for key in journal.entries) and (
+            objection := self._objection_to_the_rest()
+        ):
+            self._refuse("work after the first mapper", objection)
+            journal.forget(lambda key: key[1] not in mapped)
+        # What no entry depends on any more must not count against later ones.
+        if not journal.entries:
+            journal.uses[MAP], journal.uses[state_table(0)] = {}, {}
+        if all(key[1] in mapped for key in journal.entries):
+            for table in (LATER, *map(state_table, range(1, len(audit.steps)))):
+                journal.uses[table] = {}
+
+    def _objection_to_maps(self, values: Uses) -> Objection | None:
+        """Files and variables first: they are the cause when a value has changed with them."""
+        audit, uses = self._audit, self.journal.uses
+        before = uses[_FINGERPRINT]
+        differing = (use for use in values | before if before.get(use) != values.get(use))
+        changed = list(filter(audit.matters, differing))
+        outside = [Objection(use) for use in changed if use.kind != "value"]
+        if outside or not self.journal.entries:
+            return next(iter(outside), None)
+        return (
+            audit.of_uses(uses[MAP])
+            or next(map(Objection, changed), None)
+            or audit.of_a_trial(0, uses[state_table(0)], list(self._samples()))
+        )
+
+    def _objection_to_the_rest(self) -> Objection | None:
+        audit, uses = self._audit, self.journal.uses
+        states = ((step, uses[state_table(step)]) for step in range(1, len(audit.steps)))
+        trials = (audit.of_a_trial(step, state, []) for step, state in states if state)
+        return audit.of_uses(uses[LATER]) or next(filter(None, trials), None)
+
+    def _samples(self) -> Iterator[SampleFile]:
+        """Each under the number that its task has today, if that can be told without reading."""
+        numbers = {identity: number for number, identity in enumerate(self.identities)}
+        numbered = not any(entry.chunked for entry in self._entries)
+        numbered = numbered and len(numbers) == len(self._entries)
+        for key, report in self.journal.entries.items():
+            if isinstance(report, Report) and report.sample and key[1] in numbers:
+                task = numbers[key[1]] if numbered else report.sample.task
+                yield msgspec.structs.replace(report.sample, task=task)
+
+    def _refuse(self, what: str, objection: Objection) -> None:
+        """A change is an everyday matter. What can never be checked will cost every night."""
+        reporter = self._audit.context.reporter
+        say = reporter.log if objection.use.can_be_checked else reporter.warn
+        say(f"{what} is not reused: {objection}")
+
     def is_published(self, output: str) -> bool:
         """Whether a run on this same input wrote the output: last night, or before a kill."""
+        if self._reduces_by_command and self._options.incremental:
+            return False  # Nothing can tell whether a reducer's command would say the same.
         published = self.journal.get(("published", self._whole))
         return published is not None and published == _stamp(output)
 
-    def forget_stale(self, steps: int) -> None:
-        if not self._options.keeps_work:
-            return
-        current = {*self.identities, *map(self.step_identity, range(steps))}
-        self.journal.rewrite(lambda key: key[1] in current)
-        self._remove_unrecorded_files()
+    def begin(self) -> None:
+        """Tasks are about to run, so put what was forgotten and learnt on the disk."""
+        if self._options.keeps_work:
+            self.journal.forget(lambda key: key[0] == "published")
+            self.journal.rewrite()
+            self._remove_unrecorded_files()
 
     def finished_steps(self, steps: int) -> list[StepResult]:
         """Steps that an earlier run finished, up to the last whose output is still there."""
@@ -105,7 +250,8 @@ class KeptWork:
             self._directories.keep_nothing()
             return
         mapped = set(self.identities)
-        self.journal.rewrite(lambda key: key[1] in mapped or key[0] == "published")
+        self.journal.forget(lambda key: key[1] not in mapped and key[0] != "published")
+        self.journal.rewrite()
         if self._directories.home is not self._directories.scratch:
             self._directories.home.keep(False)
 
@@ -124,7 +270,7 @@ class KeptWork:
         with process.signals_deferred():
             if isinstance(failure, DamagedError) or not self.journal.entries:
                 self._directories.keep_nothing()
-            elif self._directories.scratch.is_kept:
+            elif self._directories.scratch.is_kept and self._is_audited:
                 self._remove_unrecorded_files()
 
 

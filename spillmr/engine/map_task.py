@@ -22,6 +22,7 @@ from spillmr.engine.machine import high_water
 from spillmr.engine.monitor import bulkiest_pair
 from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.process import release_freed_memory
+from spillmr.engine.replay import Sampler
 from spillmr.engine.sampling import Sampling
 from spillmr.engine.selecting import order_bytes
 from spillmr.engine.skipped import SkipLog
@@ -67,10 +68,14 @@ class MapWork(Work):
     spill_limit: int | None = None
     """What a task's spills may hold when they are kept in memory."""
     sampling: Sampling | None = None
+    keeps_samples: bool = False
 
     def run(self, task: Task, report: Report, progress: Progress) -> None:
+        sampler = Sampler(self.job) if self.keeps_samples and task.key else None
         with closing(Staging(self.storage.scratch, self.budget.staged)) as staging:
-            _MapTask(self, task, report, progress, staging).run()
+            _MapTask(self, task, report, progress, staging).run(sampler)
+        if sampler:
+            report.sample = sampler.save(self.storage.scratch, task.number)
 
 
 class _MapTask:
@@ -93,13 +98,15 @@ class _MapTask:
         self._since: Place
         """The first record that the collector may hold pairs of."""
 
-    def run(self) -> None:
+    def run(self, sampler: Sampler | None) -> None:
         if isinstance(self._task.input, StepOutput):
             mapper = mapper_of(self._job, "")
             self._map(mapper, self._step_batches(self._task.input, mapper), shared=False)
         else:
             for reading, splits in groupby(self._task.input, lambda split: split.file.reading):
                 mapper, done = mapper_of(self._job, reading.input_name), self._done
+                if sampler:
+                    sampler.tap(mapper, reading.input_name)
                 batches = read_batches(splits, self._wanted(mapper, reading))
                 sized = starmap(partial(self._with_progress, done), batches)
                 before = self._report.keys

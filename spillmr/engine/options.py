@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spillmr.errors import UsageError
-from spillmr.units import KIB, parse_size
+from spillmr.units import KIB, parse_duration, parse_size
 
 MOST_REDUCERS = 10_000
 PARTITIONERS = ("hash", "range", "first-letter")
@@ -63,6 +63,8 @@ class Options:
     allow_empty: bool = _option("Replace it even if no record was read.")
     resume: bool = _option("Keep finished tasks if this run stops, and reuse any that were kept.")
     incremental: bool = _option("Map only new or changed files. Implies --overwrite.")
+    timeout: Any = _option("Fail if the run takes longer, as in 90s, 20m or 2h.", "DURATION")
+    task_timeout: Any = _option("Fail if any one task takes longer.", "DURATION")
     max_errors: int = _option("Skip up to N bad records, and list them.", "N", 0, least=0)
     scratch: Any = _option("Where runs spill. Default: .spillmr beside the output.", "DIR")
     sample: int | None = _option(
@@ -100,6 +102,8 @@ class Options:
             setattr(self, name, os.fspath(value))
         if rules["metavar"] == "SIZE":
             setattr(self, name, parse_size(value, flag))
+        if rules["metavar"] == "DURATION":
+            setattr(self, name, parse_duration(value, flag))
         if "least" in rules and not (isinstance(value, int) and value >= rules["least"]):
             raise UsageError(f"{flag} takes a whole number of at least {rules['least']}")
         if "choices" in rules and isinstance(value, str) and value not in rules["choices"]:
@@ -130,7 +134,7 @@ class Options:
     def described(self) -> dict[str, Any]:
         """The options that differ from their defaults, as the manifest records them."""
         return {
-            field.name: value if isinstance(value, str | int) else type(value).__name__
+            field.name: value if isinstance(value, str | int | float) else type(value).__name__
             for field in dataclasses.fields(self)
             if (value := getattr(self, field.name)) != field.default
         }

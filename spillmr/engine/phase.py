@@ -9,10 +9,10 @@ import msgspec
 
 from spillmr.engine import process
 from spillmr.engine.events import Reporter
-from spillmr.engine.journal import Journal
 from spillmr.engine.monitor import Monitor
 from spillmr.engine.schedulers import Scheduler
 from spillmr.engine.tasks import Report, Task, Work
+from spillmr.reuse.journal import Journal
 
 
 @dataclass
@@ -38,6 +38,8 @@ class Phase:
     monitor: Monitor
     reporter: Reporter
     on_finished: Callable[[Task, Report], None] = lambda task, report: None
+    on_fresh: Callable[[Report], None] = lambda report: None
+    """Given the report of a task that ran, before it is committed."""
 
     def __post_init__(self) -> None:
         self._result = PhaseResult()
@@ -96,8 +98,9 @@ class Phase:
         self.monitor.sample(self._workers, now_or_never=not self._sampled)
         self.monitor.note(task.name, report.peak_memory)
         self._sampled = True
+        self.on_fresh(report)
         if task.key is not None:
-            self.journal.commit(task.key, report, report.code)
+            self.journal.commit(task.key, report)
         self.reporter.log(f"{task.name}: done in {report.seconds:.2f} s")
         self._accept(task, report)
 

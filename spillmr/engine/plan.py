@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import msgspec
 
-from spillmr.engine.fingerprint import digest
 from spillmr.engine.machine import usable_cores
 from spillmr.engine.options import Options
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.splits import Split
+from spillmr.reuse.uses import digest
 from spillmr.units import KIB, MIB, clamp
 
 _COST_OF_A_FILE = 16 * KIB

@@ -4,30 +4,38 @@ Each phase has fresh workers, which inherit its work by forking and return their
 """
 
 import contextlib
+import faulthandler
 import gc
 import multiprocessing
 import os
+import re
+import signal
 import sys
 import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Iterator
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import msgspec
 
-from spillmr.engine import process, shipping
+from spillmr.engine import orphans, process, shipping
 from spillmr.engine.events import Listener
 from spillmr.engine.machine import heap_memory, spare_descriptors
 from spillmr.engine.tasks import Task, Work
+from spillmr.engine.watchdog import Stack, Watch, Watchdog
 from spillmr.errors import SpillmrError, WorkerError, describe_exit
 from spillmr.job import Job
 from spillmr.units import clamp
 
 ATTEMPTS = 3
 TICK_SECONDS = 0.1
+TEARDOWN = "teardown()"
 _GRACE_SECONDS = 2.0
+_SHOW_STACK = signal.SIGURG
+"""Ignored by a worker that is not yet ready for it, and of no use to a job."""
 _DESCRIPTORS_PER_WORKER = 3
 _DESCRIPTORS_FOR_A_TASK = 24
 """A forked worker inherits those of the workers before it, and must still open files."""
@@ -44,12 +52,23 @@ class _Worker(msgspec.Struct):
     process: Any
     connection: Connection
     task: Task | None = None
+    watch: Watch | None = None
+
+    def release(self) -> Task | None:
+        task, self.task = self.task, None
+        if self.watch:
+            self.watch.end()
+            self.watch = None
+        return task
 
 
 class ProcessPool:
-    def __init__(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
-        self._work, self._tasks, self._listener = work, tasks, listener
+    def __init__(
+        self, work: Work, tasks: Iterator[Task], listener: Listener, watchdog: Watchdog
+    ) -> None:
+        self._work, self._tasks, self._listener, self._watchdog = work, tasks, listener, watchdog
         self._context: Any = multiprocessing.get_context(start_method())
+        self._stacks, self._their_stacks = self._context.Pipe(duplex=False)
         self._workers: list[_Worker] = []
         self._ready: deque[Task] = deque()
         self._exhausted = False
@@ -67,6 +86,9 @@ class ProcessPool:
             with process.signals_deferred():
                 for worker in list(self._workers):
                     self._end(worker)
+                orphans.end_those_of_workers()
+                self._stacks.close()
+                self._their_stacks.close()
 
     def _can_prepare(self) -> bool:
         return not self._exhausted and len(self._ready) < 2
@@ -83,9 +105,31 @@ class ProcessPool:
                 break
             worker = worker or self._start()
             worker.task = self._ready.popleft()
+            self._watch(worker, worker.task.name)
             with contextlib.suppress(OSError):  # If it has died, listening finds out.
                 worker.connection.send(worker.task)
         return not self._exhausted or any(worker.task for worker in self._workers)
+
+    def _watch(self, worker: _Worker, name: str) -> None:
+        worker.watch = self._watchdog.watch(name, partial(self._stack_of, worker.process.pid))
+
+    def _stack_of(self, pid: int) -> Stack:
+        """`faulthandler` answers even from inside a call that holds the interpreter's lock."""
+        dump = b""
+        with contextlib.suppress(OSError):
+            os.kill(pid, _SHOW_STACK)
+            while self._stacks.poll(TICK_SECONDS if dump else _GRACE_SECONDS):
+                dump += os.read(self._stacks.fileno(), 1 << 16)
+        calls = re.findall(r'File "(.*)", line (\d+) in (.*)', dump.decode("unicode_escape"))
+        return [(file, int(line), function) for file, line, function in reversed(calls)]
+
+    def _check_times(self) -> None:
+        self._watchdog.check()
+        for worker in self._workers:
+            # Its report may be waiting, if this process was held up by a slow pipe.
+            watch = worker.watch
+            if watch and watch.due <= time.monotonic() and not worker.connection.poll():
+                watch.check()
 
     def _start(self) -> _Worker:
         work: Work | bytes = self._work
@@ -96,7 +140,8 @@ class ProcessPool:
             try:
                 ours, theirs = self._context.Pipe()
                 with theirs:
-                    child = self._context.Process(target=_serve, args=(work, theirs, os.getpid()))
+                    arguments = work, theirs, self._their_stacks, os.getpid()
+                    child = self._context.Process(target=_serve, args=arguments)
                     child.start()
             except OSError as error:
                 raise WorkerError(f"cannot start a worker: {error}; try fewer --workers") from None
@@ -104,6 +149,7 @@ class ProcessPool:
         return self._workers[-1]
 
     def _receive(self, timeout: float) -> Iterator[tuple[_Worker, str, Any]]:
+        self._check_times()
         ready = wait([worker.connection for worker in self._workers], timeout)
         for worker in list(self._workers):
             # A process that the job started may keep a dead worker's pipe open.
@@ -124,10 +170,11 @@ class ProcessPool:
                 payload = self._after_death(worker)
             if task is None or payload is None:
                 continue
-            if kind == "progress":
+            if kind == "progress" and worker.watch:
+                worker.watch.progressed()
                 self._listener.progressed(task, payload)
                 continue
-            worker.task = None
+            worker.release()
             if kind != "finished":
                 return task, payload
             self._listener.finished(task, payload)
@@ -136,8 +183,9 @@ class ProcessPool:
     def _after_death(self, worker: _Worker) -> WorkerError | None:
         worker.process.join(1)
         cause = describe_exit(worker.process.exitcode)
+        task = worker.task
         self._end(worker)
-        if (task := worker.task) is None:
+        if task is None:
             return None
         self._deaths[task.number] += 1
         if self._deaths[task.number] >= ATTEMPTS:
@@ -159,6 +207,7 @@ class ProcessPool:
 
     def _retire(self) -> None:
         for worker in self._workers:
+            self._watch(worker, TEARDOWN)
             with contextlib.suppress(OSError):
                 worker.connection.send(None)
         while self._workers:
@@ -175,14 +224,16 @@ class ProcessPool:
                 self._end(worker)
 
     def _end(self, worker: _Worker) -> None:
+        worker.release()
         worker.process.kill()
         worker.process.join()
         worker.connection.close()
         self._workers.remove(worker)
 
 
-def _serve(given: Work | bytes, connection: Connection, parent: int) -> None:
+def _serve(given: Work | bytes, connection: Connection, stacks: Connection, parent: int) -> None:
     process.become_worker(parent)
+    faulthandler.register(_SHOW_STACK, stacks.fileno(), all_threads=False)
     # A process that the job forks must not hide this one's death in the middle of a message.
     os.register_at_fork(after_in_child=connection.close)
     reported = time.monotonic()

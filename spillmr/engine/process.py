@@ -11,26 +11,43 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NoReturn
 
+from spillmr.engine import orphans
 from spillmr.errors import Interrupted
 from spillmr.fs import libc
 from spillmr.units import MIB
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_DEFERRED = (*STOP_SIGNALS, signal.SIGALRM)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _PR_SET_PDEATHSIG = 1
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 60_000
 
+BEGAN = time.time_ns()
+"""Before any of the job's modules was imported, in a process of our own."""
+
+_FOR_LIBRARIES = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "NUMPY_MADVISE_HUGEPAGE": "0",  # Huge pages would round memory up.
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # Its Parquet code ignores `set_memory_pool`.
+}
+
+_ours: set[str] = set()
 _received: list[int] = []
 
 
 def before_imports() -> None:
     """Hold the libraries to one thread and one allocator. Call before numpy is imported."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # Huge pages would round memory up.
-    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
+    _ours.update(_FOR_LIBRARIES.keys() - os.environ.keys())
+    os.environ.update({name: _FOR_LIBRARIES[name] for name in _ours})
     # More than a batch's objects, so that collecting never walks a batch for nothing.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+
+
+def users_environment() -> dict[str, str]:
+    """As this process was given it, for the user's commands."""
+    return {name: value for name, value in os.environ.items() if name not in _ours}
 
 
 class _NoPandas:
@@ -83,7 +100,14 @@ def _watch(parent: int) -> None:
     os._exit(1)
 
 
-def stop_on_signals() -> None:
+def become_main() -> None:
+    """Call before the job is loaded."""
+    before_imports()
+    _stop_on_signals()
+    orphans.mark_this_process()
+
+
+def _stop_on_signals() -> None:
     """Raise `Interrupted` on the first stop signal. Later ones must not cut the clean-up short."""
 
     def stop(number: int, _: FrameType | None) -> None:
@@ -108,7 +132,7 @@ def check_for_stop() -> None:
 
 @contextlib.contextmanager
 def signals_deferred() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _DEFERRED)
     try:
         yield
     finally:
@@ -117,16 +141,18 @@ def signals_deferred() -> Iterator[None]:
 
 def become_worker(parent: int) -> None:
     die_with(parent)
+    orphans.mark_as_worker()
     # Ctrl-C reaches the whole process group, but stopping workers is the main process's job.
     signal.signal(signal.SIGINT, lambda *_: None)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _DEFERRED)
 
 
 def exit_now(code: int) -> NoReturn:
     """Skip the interpreter's tidying up, which is a tenth of a small job's time."""
     sys.stdout.flush()
     sys.stderr.flush()
+    orphans.end_all()
     os._exit(code)

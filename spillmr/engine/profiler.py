@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
-from spillmr.engine.shipping import is_local_file
 from spillmr.job import Job
+from spillmr.reuse.code import is_local_file
 
 ENGINE = "engine: "
 _INTERVAL = 0.002

@@ -9,34 +9,18 @@ import marshal
 import os
 import pickle
 import sys
-import sysconfig
 import threading
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, BinaryIO
 
-from spillmr.errors import UsageError, is_engine_file
+from spillmr.errors import UsageError
+from spillmr.job import settle_annotations
+from spillmr.reuse.code import file_of, is_local_file
 
 _registry_lock = threading.Lock()
 _IMMUTABLE_TYPE = 1 << 8
 _CACHED_FUNCTION: Any = type(functools.cache(len))
-
-
-@functools.cache
-def _library_directories() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    return tuple(paths[name] + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib"))
-
-
-def is_local_file(path: str) -> bool:
-    """Whether code is the user's own, as opposed to Python's, a library's or spillmr's."""
-    installed = path.startswith(_library_directories()) or "-packages" + os.sep in path
-    return not installed and not is_engine_file(path)
-
-
-def file_of(module: object) -> str | None:
-    path = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-    return path if isinstance(path, str) else None
 
 
 def local_modules() -> list[ModuleType]:
@@ -75,6 +59,7 @@ def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            settle_annotations(value)
             if isinstance(value, CodeType):  # cloudpickle would drop what tracebacks need.
                 sources[value.co_filename] = linecache.getlines(value.co_filename)
                 return marshal.loads, (marshal.dumps(value),)

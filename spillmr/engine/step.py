@@ -11,9 +11,9 @@ import msgspec
 from spillmr import fs
 from spillmr.engine.calls import inputs_of, running
 from spillmr.engine.context import RunContext
-from spillmr.engine.fingerprint import digest
 from spillmr.engine.machine import memory_limit
 from spillmr.engine.map_task import MapWork, StepOutput, check_fits_in_memory
+from spillmr.engine.options import Options
 from spillmr.engine.output import Output
 from spillmr.engine.partitioning import LETTERS, Partitioning
 from spillmr.engine.phase import PhaseResult
@@ -25,6 +25,7 @@ from spillmr.inputs.chunks import SOURCE, source_chunks, stream_chunks
 from spillmr.inputs.reading import InputFile
 from spillmr.job import Job
 from spillmr.names import find_column, no_such_column
+from spillmr.reuse.uses import LATER, MAP, digest, state_table
 from spillmr.shuffle.partition import range_boundaries
 from spillmr.shuffle.runs import Spill
 from spillmr.units import KIB, MIB
@@ -47,11 +48,18 @@ def spills_of(phase: PhaseResult) -> list[Spill]:
     return [spill for report in phase.reports for spill in report.spills]
 
 
+def combines(job: Job, options: Options, partitioning: Partitioning) -> bool:
+    # Combining in input order would defeat `sort_values`.
+    plain = options.no_combiner or options.sample or job.sort_values
+    return not plain and partitioning.name != "none"
+
+
 @dataclass
 class Step:
     context: RunContext
     job: Job
     partitioning: Partitioning
+    number: int
     identity: str
     """Stands for this step on this input, in the journal."""
     label: str
@@ -59,10 +67,7 @@ class Step:
     errors_left: int
 
     def __post_init__(self) -> None:
-        options = self.context.options
-        # Combining in input order would defeat `sort_values`.
-        plain = options.no_combiner or options.sample or self.job.sort_values
-        self._combine = not plain and self.partitioning.name != "none"
+        self._combine = combines(self.job, self.context.options, self.partitioning)
         self._numbers = count()
         self._spilled = 0
 
@@ -117,8 +122,17 @@ class Step:
             table=budget.table(weight),
             spill_limit=context.spill_limit,
             sampling=sampling,
+            keeps_samples=self.number == 0 and context.keeps_samples,
         )
-        return context.phase(f"{self.label}map", on_finished=self._mapped).run(work, tasks, total)
+        note = partial(self._note_uses, LATER if self.number else MAP)
+        phase = context.phase(f"{self.label}map", on_finished=self._mapped, on_fresh=note)
+        return phase.run(work, tasks, total)
+
+    def _note_uses(self, scope: str, report: Report) -> None:
+        """The journal keeps them once, and not with each report."""
+        self.context.journal.note(scope, report.uses)
+        self.context.journal.note(state_table(self.number), report.state)
+        report.uses, report.state = {}, {}
 
     def _task(self, what: str, size: int, given: Any, key: Any) -> Task:
         number = next(self._numbers)
@@ -209,4 +223,5 @@ class Step:
             )
             for n in range(partitions)
         )
-        return context.phase(f"{self.label}reduce").run(work, tasks, size * partitions)
+        phase = context.phase(f"{self.label}reduce", on_fresh=partial(self._note_uses, LATER))
+        return phase.run(work, tasks, size * partitions)

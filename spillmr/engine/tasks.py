@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,14 +12,18 @@ import msgspec
 from spillmr import fs
 from spillmr.engine.budget import Budget
 from spillmr.engine.calls import running
-from spillmr.engine.fingerprint import loaded_code
 from spillmr.engine.machine import peak_resident_memory
 from spillmr.engine.profiler import profiling
 from spillmr.engine.skipped import Skipped
 from spillmr.errors import RecordTooLargeError
+from spillmr.inputs.splits import Split
 from spillmr.job import Job, TaskContext, set_context, take_counters
 from spillmr.results.survey import Survey
 from spillmr.results.writer import WrittenPart
+from spillmr.reuse.code import note_package_of
+from spillmr.reuse.fingerprint import state_of
+from spillmr.reuse.observer import Observer
+from spillmr.reuse.uses import Uses
 from spillmr.shuffle.runs import Spill, Storage
 
 Progress = Callable[[float], None]
@@ -38,6 +41,18 @@ class Task(msgspec.Struct):
     """Its journal entry, if its work may be reused."""
 
 
+class SampleFile(msgspec.Struct):
+    """Some records of a map task, with what its mapper gave for them."""
+
+    path: str
+    checksum: str | None
+    task: int
+    seconds: float
+
+    def is_intact(self) -> bool:
+        return fs.checksum(self.path) == self.checksum
+
+
 class Report(msgspec.Struct, kw_only=True):
     """What a finished task made and counted."""
 
@@ -49,12 +64,20 @@ class Report(msgspec.Struct, kw_only=True):
     rows_out: int = 0
     spills: list[Spill] = []
     counters: dict[str, int] = {}
-    code: dict[str, str] = {}
+    uses: Uses = {}
+    """All that the job has used in this worker, since one task may cache it for the next."""
+    state: Uses = {}
+    """What `setup` left."""
+    sample: SampleFile | None = None
+    agrees: bool = True
+    """Of a task that maps samples again."""
     profile: dict[str, float] = {}
     peak_memory: int = 0
     bulkiest: tuple[int, str] = (0, "")
     """The most bytes that the engine held in one piece for this task, and what they were."""
     reused: bool = False
+    retries: int = 0
+    """Attempts that died, where only the task itself can count them."""
     too_large: RecordTooLargeError | None = None
     """The task did nothing: it met a record that needs a larger share of memory."""
 
@@ -78,7 +101,9 @@ class Report(msgspec.Struct, kw_only=True):
 
     def files(self) -> list[str]:
         """What kept work needs in scratch."""
-        return [*(spill.handle for spill in self.spills), *self.checksums, *self.skipped.files()]
+        spills = (spill.handle for spill in self.spills)
+        sample = [self.sample.path] if self.sample else []
+        return [*spills, *sample, *self.checksums, *self.skipped.files()]
 
     def is_intact(self) -> bool:
         try:
@@ -98,14 +123,25 @@ class Work:
     storage: Storage
     combine: bool
     profile: bool
-    known_code: frozenset[str] | None
-    """Modules that the journal has; None if work is not kept."""
-    modules_seen: frozenset[str] = frozenset()
+    observer: Observer | None
+    """None if work is not kept."""
+    state: Uses | None = None
 
     def start(self) -> None:
+        began = time.monotonic()
         self._enter(0)
-        with running("setup() failed"):
+        with self._observed(), running("setup() failed"):
             self.job.setup()
+        if self.observer and type(self.job).setup is not Job.setup:
+            self.state, held = state_of(self.job, began)
+            self.observer.add(held)
+
+    def _observed(self, task: Task | None = None) -> contextlib.AbstractContextManager[None]:
+        if self.observer is None:
+            return contextlib.nullcontext()
+        note_package_of(self.job)
+        splits = task.input if task and isinstance(task.input, list) else ()
+        return self.observer.observing([s.file.location for s in splits if isinstance(s, Split)])
 
     def finish(self) -> dict[str, int]:
         with running("teardown() failed"):
@@ -113,14 +149,16 @@ class Work:
         return take_counters(self.job)
 
     def _enter(self, number: int) -> None:
-        context = TaskContext(number, self.budget.for_the_job, self.storage.scratch, self.combine)
+        budget, scratch = self.budget, self.storage.scratch
+        context = TaskContext(number, budget.for_the_job, scratch, self.combine, budget.record)
         set_context(self.job, context)
 
     def attempt(self, task: Task, progress: Progress) -> Report:
         began, report = time.perf_counter(), Report(size=task.size)
         self._enter(task.number)
         try:
-            with profiling(report.profile) if self.profile else contextlib.nullcontext():
+            profiled = profiling(report.profile) if self.profile else contextlib.nullcontext()
+            with self._observed(task), profiled:
                 self.run(task, report, progress)
         except RecordTooLargeError as error:
             if self.budget.workers == 1:
@@ -129,19 +167,11 @@ class Work:
             return Report(too_large=RecordTooLargeError(str(error)))
         report.counters = take_counters(self.job)
         report.seconds, report.peak_memory = time.perf_counter() - began, peak_resident_memory()
-        if self.known_code is not None:
-            report.code = self._new_code(self.known_code)
+        if self.observer:
+            report.uses, report.state = self.observer.uses_with_code(), self.state or {}
             if part := report.part:
                 report.checksums = {p: fs.checksum(p) for p in (part.path, part.index_path)}
         return report
-
-    def _new_code(self, known: frozenset[str]) -> dict[str, str]:
-        """Looking through every module costs more than a small file's task, so only on a change."""
-        if sys.modules.keys() == self.modules_seen:
-            return {}
-        self.modules_seen, code = frozenset(sys.modules), loaded_code(known)
-        self.known_code = known.union(code)
-        return code
 
     def run(self, task: Task, report: Report, progress: Progress) -> None:
         raise NotImplementedError

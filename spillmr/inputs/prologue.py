@@ -21,7 +21,7 @@ from spillmr.inputs.boundaries import (
 )
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.streams import Stream
-from spillmr.names import match_column
+from spillmr.names import Names
 from spillmr.units import KIB, MIB
 
 SKIP_HINT = "if lines come before the header, pass --skip-lines N"
@@ -48,7 +48,8 @@ def wanted_positions(file: InputFile, prologue: Prologue) -> list[int]:
     names, wanted = prologue.names, file.reading.columns
     if wanted is None or not names:
         return list(range(len(names)))
-    return [match_column(name, names, file.name, COLUMN_HINT) for name in wanted]
+    known = Names(names, file.name)
+    return [known.match(name, COLUMN_HINT) for name in wanted]
 
 
 def grammar_of(file: InputFile, prologue: Prologue) -> WholeFile:

@@ -18,7 +18,7 @@ from spillmr.inputs.places import counting_from
 from spillmr.inputs.prologue import Prologue
 from spillmr.inputs.reading import TABLE_FORMATS, InputFile, PartFile
 from spillmr.inputs.splits import Split, Text, valid_texts
-from spillmr.names import match_column
+from spillmr.names import Names
 from spillmr.results.columnar import block_pairs
 from spillmr.results.manifest import Manifest, read_manifest
 from spillmr.results.part import PartReader
@@ -74,8 +74,8 @@ def _columns(file: InputFile, manifest: Manifest, keys: Values, values: Values) 
     layout = Columns(manifest.columns, len(manifest.key_types), manifest.named_columns)
     fields = layout.arrange(Table.of(keys, values, layout.named, raw=True))
     names = layout.names if file.reading.columns is None else file.reading.columns
-    where = os.path.dirname(file.path)
-    chosen = [fields[match_column(name, layout.names, where)] for name in names]
+    known = Names(layout.names, os.path.dirname(file.path))
+    chosen = [fields[known.match(name)] for name in names]
     return record_batch([_cells(field, len(keys)) for field in chosen], names, len(keys))
 
 

@@ -1,7 +1,7 @@
 """The shuffle's unit of work: a batch of rows, and a view of it in key order."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,14 @@ CACHE_BYTES = MIB
 """What a core's own cache holds with room to spare. Work on more is several times as slow."""
 
 _KEYS, _VALUES, _SPELLING = range(3)
+_BYTES_FOR_AN_ARRAY = 1024
+"""Arrow's own bookkeeping, which is most of a batch of a few wide rows."""
 _LEAST_SLICE_ROWS = 16_384
+
+
+@lru_cache(64)
+def _arrays_in(kind: pa.DataType) -> int:
+    return 1 + sum(_arrays_in(kind.field(at).type) for at in range(kind.num_fields))
 
 
 class Rows:
@@ -86,7 +93,8 @@ class Rows:
     @property
     def weight(self) -> int:
         """Memory to reserve for holding and sorting these rows."""
-        return self.size + BYTES_TO_SORT_A_ROW * len(self)
+        arrays = _arrays_in(self.values.type)
+        return self.size + BYTES_TO_SORT_A_ROW * len(self) + _BYTES_FOR_AN_ARRAY * (arrays - 1)
 
     def __len__(self) -> int:
         return self.batch.num_rows

@@ -143,3 +143,62 @@ def test_the_shell_alone_judges_a_commands_syntax():
 def test_a_key_needs_at_least_one_field():
     with pytest.raises(UsageError, match="--key-fields"):
         run(Streaming(mapper="cat", key_fields=0), write("t", "a\n"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "crash | cut -f1",
+        "cat | crash | cat",
+        "crash|grep a",
+        "cat | grep -E '(' | cat",
+        "{ crash; } 2>&1 | cat",
+        "(exec crash) |\n cat",
+        "set -e; true && X=1 crash | cat; true",
+        "if true; then crash | cat; fi",
+        "for i in 1 2; do crash; done | cat",
+        "case a in b|a) crash | cat;; esac",
+        "f() { crash | cat; }; f",
+        "echo \"$(echo ')' | cat)\" `echo '|'` ${X:-|} \\| # |\ncrash | cat",
+        "cat <<'END' | cat\n' | (\nEND\ncrash | cat",
+        "{ cat; sh -c 'kill -SEGV $$'; } | cat",
+    ],
+)
+def test_a_failing_stage_fails_the_job(command):
+    executable("crash", "cat; exit 3")
+    with pytest.raises(JobError, match=r"(?s)its stage `.+` exited with status (2|3|139)"):
+        run(Streaming(mapper=command), write("t", "a\n"))
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        ("grep b", b""),
+        ("cat | grep b\n", b""),
+        ("LC_ALL=C /bin/grep -E b | cat", b""),
+        ("(egrep b) | wc -l", b"0\n"),
+        ("! grep b", b""),
+        ("timeout 50 grep b | cat", b""),
+        ("if false | grep -q .; then :; elif ! false | cat; then :; else cat; fi", b"a\n"),
+        ("grep b || echo none", b"none\n"),
+        ("cat; yes | head -n 1", b"a\ny\n"),
+        ("(cat; false || true) | cat", b"a\n"),
+        ("while read x; do echo \"$x|\" '|'; done | tr '|' -", b"a- -\n"),
+        ("awk '/a|b/' | cat # a | b", b"a\n"),
+        ("read x; case $x in (a|b) echo $((1|2));; esac | cat", b"3\n"),
+    ],
+)
+def test_a_grep_without_a_match_and_a_closed_pipe_are_no_failures(command, output):
+    assert bytes_of(Streaming(mapper=command), write("t", "a\n"), reducers=0) == output
+
+
+def test_a_pipeline_keeps_the_meaning_that_sh_gives_it():
+    command = "cat; echo 'x\\ty' | cat; echo $0 | cat"
+    expected = subprocess.run(command, shell=True, input=b"a\n", capture_output=True).stdout
+    assert bytes_of(Streaming(mapper=command), write("t", "a\n"), reducers=0) == expected
+
+
+def test_an_endless_line_is_refused_at_the_record_limit():
+    command = ["run", "streaming", write("t", "a\n"), "--memory", "128M", "--mapper"]
+    assert "a line longer than" in cli(*command, "cat; cat /dev/zero", code=1).stderr
+    assert len(cli(*command, "cat; head -c 3000000 /dev/zero").stdout) == 3_000_003

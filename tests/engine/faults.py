@@ -1,6 +1,6 @@
 """Real runs of a job that fails on cue.
 
-The cue comes from the environment, which is no part of a job's fingerprint.
+The cue comes from the environment, and the job declares that its result does not depend on it.
 """
 
 import contextlib
@@ -66,6 +66,8 @@ def cue(moment):
         FAULTS[fault]()
 
 class Count(spillmr.Job):
+    assume_unchanged = ["$FAULT", "attempts"]
+
     def mapper(self, path, line):
         self.count("lines")
         for word in line.split():

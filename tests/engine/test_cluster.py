@@ -4,13 +4,14 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import spillmr
 from tests.api.support import COUNTS, TEXT, Words, write
-from tests.support import cli
+from tests.support import SPILLMR, cli
 
 distributed = pytest.importorskip("distributed")
 
@@ -63,7 +64,7 @@ def cluster(tmp_path_factory):
 
         def start(module, *arguments):
             command = [sys.executable, "-m", f"distributed.cli.{module}", *LOOPBACK, *arguments]
-            environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(home)}
+            environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(home), "PLACE": "worker"}
             process = stack.enter_context(subprocess.Popen(command, cwd=home, env=environment))
             stack.callback(process.kill)
 
@@ -130,6 +131,96 @@ def test_a_failure_on_a_worker_names_the_record(cluster):
         spillmr.run(Failing, write("in.txt", TEXT), scheduler=cluster.scheduler.address)
 
 
+def test_a_worker_with_another_python_is_refused_by_name(cluster):
+    def pretend():
+        sys.real_version_info, sys.version_info = sys.version_info, (3, 99, 0)
+
+    odd = min(cluster.nthreads())
+    cluster.run(pretend, workers=[odd])
+    try:
+        with pytest.raises(spillmr.WorkerError, match=rf"{odd} runs Python 3\.99, not 3\.\d+"):
+            spillmr.run(Words, write("in.txt", TEXT), scheduler=cluster.scheduler.address)
+    finally:
+        cluster.run(exec, "import sys; sys.version_info = sys.real_version_info", workers=[odd])
+
+
+def test_commands_get_the_environment_of_the_run(cluster):
+    command = ["run", "streaming", write("in.txt", "a\n"), "--mapper", "cat; echo $PLACE-$ONLY"]
+    here = os.environ | {"ONLY": "here"}
+    on_cluster = cli(*command, "--scheduler", cluster.scheduler.address, env=here).stdout
+    assert on_cluster == cli(*command, env=here).stdout == "-here\na\n"
+
+
+LATE_IMPORT = """
+    import os, sys, spillmr
+
+    class Late(spillmr.Job):
+        def mapper(self, path, line):
+            if (here := os.path.dirname(path)) not in sys.path:
+                sys.path.append(here)
+            import late_helper
+            yield line, (late_helper.N, os.environ["PLACE"])
+"""
+
+
+def test_workers_reuse_kept_work_but_never_an_old_import(cluster, tmp_path):
+    def night():
+        inputs = sorted(tmp_path.glob("*.txt"))
+        options = {"incremental": True, "scheduler": cluster.scheduler.address, "reducers": 2}
+        result = spillmr.run("job.py", inputs, output="out", **options)
+        return {value for _, value in result}, result.stats["map"]["tasks_reused"]
+
+    write("job.py", LATE_IMPORT)
+    write("late_helper.py", "N = 1")
+    for day in range(6):
+        write(f"{day}.txt", f"{day}\n")
+    assert night() == ({(1, "worker")}, 0)
+    write("6.txt", "6\n")
+    assert night() == ({(1, "worker")}, 6)
+    write("late_helper.py", "N = 2")
+    assert night() == ({(2, "worker")}, 0)
+
+
+BEATING = """
+    import time, spillmr
+
+    class Beating(spillmr.Job):
+        def mapper(self, path, line):
+            while True:
+                open(line, "w").close()
+                time.sleep(0.01)
+"""
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("ending", ["timeout", "terminate", "kill"])
+def test_no_task_outlives_its_run(cluster, tmp_path, ending):
+    def busy():
+        return any(cluster.run(lambda dask_worker: len(dask_worker.active_threads)).values())
+
+    arguments = [write("job.py", BEATING), write("in.txt", f"{tmp_path}/beat\n"), "-o", "out"]
+    arguments += ["--scheduler", cluster.scheduler.address]
+    arguments += ["--task-timeout", "2s"] * (ending == "timeout")
+    with subprocess.Popen([*SPILLMR, "run", *arguments], stderr=subprocess.PIPE, text=True) as run:
+        until(Path("beat").exists)
+        if ending != "timeout":
+            getattr(run, ending)()
+        errors = run.stderr.read()
+    assert ending != "timeout" or ("(in.txt) passed" in errors and "in mapper" in errors)
+    if ending == "kill":
+        until(lambda: not busy())
+    os.remove("beat")
+    time.sleep(0.1)
+    assert not os.path.exists("beat")
+    assert len(cluster.nthreads()) == 2
+
+
 def test_a_worker_killed_mid_job_changes_nothing(cluster):
     """Last in this file, since it leaves the cluster with one worker."""
     write("code/tallies.py", HELPER)
@@ -144,4 +235,6 @@ def test_a_worker_killed_mid_job_changes_nothing(cluster):
     assert len(cluster.nthreads()) == 1
     assert cli("cat", "out").stdout == local
     assert len(local.splitlines()) == 49
-    assert spillmr.open_result("out").stats["counters"] == {"lines": 3000}
+    statistics = spillmr.open_result("out").stats
+    assert statistics["counters"] == {"lines": 3000}
+    assert statistics["map"]["tasks_retried"] in (1, 2)  # The worker had two threads.

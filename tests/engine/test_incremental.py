@@ -123,9 +123,8 @@ def test_state_stays_bounded_over_many_nights(rng):
         min(Path("logs").iterdir(), key=lambda path: int(path.stem)).unlink()
         nightly()
         sizes.append((len(state()), sum(path.stat().st_size for path in state())))
-    assert {count for count, _ in sizes} == {
-        3 + 4
-    }  # A spill a file; lock, holder, marker, journal.
+    # A spill and a sample for each file; the lock, its holder, the marker and the journal.
+    assert {count for count, _ in sizes} == {3 * 2 + 4}
     assert sizes[-1][1] < sizes[3][1] * 1.1
 
 

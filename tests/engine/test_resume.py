@@ -25,6 +25,8 @@ def cue(moment):
 
 
 class Count(spillmr.Job):
+    assume_unchanged = ["$FAIL_AT"]
+
     def mapper(self, path, line):
         cue(line)
         self.count("lines")
@@ -217,7 +219,7 @@ def test_kept_files_that_are_missing_short_or_edited_are_made_again():
     assert dict(result) == COUNTS and reused(result.stats)[1] == 1
 
     fail_at("reducer 2", overwrite=True)
-    missing, short, *_ = Path(".spillmr").glob("*/runs/*")
+    missing, short, *_ = Path(".spillmr").glob("*/runs/spill-*")
     missing.unlink()
     os.truncate(short, 10)
     result = resume(overwrite=True)
@@ -226,7 +228,7 @@ def test_kept_files_that_are_missing_short_or_edited_are_made_again():
 
 def test_a_damaged_run_fails_once_and_not_for_ever():
     fail_at("reducer 0")
-    with open(next(Path(".spillmr").glob("*/runs/*")), "r+b") as spill:
+    with open(next(Path(".spillmr").glob("*/runs/spill-*")), "r+b") as spill:
         spill.write(b"?")
     with pytest.raises(DamagedError):
         resume()

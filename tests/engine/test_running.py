@@ -5,6 +5,7 @@ import re
 import resource
 import signal
 import stat
+import subprocess
 import sys
 import time
 import weakref
@@ -229,6 +230,16 @@ def test_a_full_disk_is_named_and_scratch_is_freed(old_result, limit, output):
     assert f"the disk is full under {Path.cwd() / '.spillmr'}" in errors
     assert "Traceback" not in errors
     assert no_scratch() and not list(Path().glob("a.*"))
+
+
+def test_a_full_disk_s_message_says_what_is_kept_and_how_to_free_it():
+    write("job.py", BULKY)
+    limit = limited(resource.RLIMIT_FSIZE, 100_000)
+    errors = cli(*RUN, "-o", "out", "--resume", code=1, **limit).stderr
+    advice = re.search(r"[\d.]+ KiB of finished work is kept.*: (rm -r .*)", errors)
+    assert list(Path(".spillmr").rglob("spill-*"))
+    subprocess.run(advice[1], shell=True, check=True)
+    assert not os.listdir(".spillmr")
 
 
 def test_5000_runs_merge_under_a_limit_of_64_open_files():

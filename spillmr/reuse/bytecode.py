@@ -1,0 +1,130 @@
+"""What code asks of the clock and of databases. No hook tells: both are reached in C."""
+
+import dis
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, ModuleType
+from typing import Any
+
+from spillmr.reuse.code import file_of, is_jobs_file
+from spillmr.reuse.uses import Use
+
+_CLOCKS = {"time.time", "time.time_ns", "time.clock_gettime", "time.clock_gettime_ns"}
+_ARGUMENTS_WITH_A_TIME = {
+    "time.localtime": 1,
+    "time.gmtime": 1,
+    "time.ctime": 1,
+    "time.asctime": 1,
+    "time.strftime": 2,
+}
+"""With fewer, these take the present time."""
+_IN_THE_LOCAL_ZONE = {"fromtimestamp", "astimezone", "timestamp", "localtime", "mktime", "ctime"}
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
+_LOCAL_CONNECTIONS = ("sqlite3.", "_sqlite3.", "socket.", "_socket.")
+"""These have audit events."""
+
+
+def names_in(code: CodeType) -> set[str]:
+    inner = (names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def uses_in(code: CodeType, variables: Mapping[str, Any]) -> Iterator[Use]:
+    """`variables` are the globals and the closure that the code refers to."""
+    dotted = {name: found for name, value in variables.items() if (found := _dotted(value))}
+    if names_in(code) & _IN_THE_LOCAL_ZONE:
+        yield Use("zone")
+    for name, arguments, line in _references(code, dotted):
+        if kind := _kind_of(name := _resolved(name), arguments):
+            place = f"{name} in {os.path.basename(code.co_filename)}, line {line}"
+            yield Use(kind, "" if kind == "date" else place)
+
+
+def uses_of_function(function: Any, label: str) -> Iterator[Use]:
+    """Of one that is passed around, and so called under another name."""
+    name = _dotted(function) or ""
+    if (kind := _kind_of(name, None)) in ("date", "clock"):
+        yield Use(kind, "" if kind == "date" else f"{name} in {label}")
+
+
+def _resolved(name: str) -> str:
+    """`datetime.now` for `helper.datetime.now`, where the user's module imported that."""
+    top, *rest = name.split(".")
+    while rest and _is_users(top):
+        found = _dotted(getattr(sys.modules.get(top), "__dict__", {}).get(rest[0]))
+        if found is None or found == f"{top}.{rest[0]}":
+            break
+        top, rest = found, rest[1:]
+    return ".".join([top, *rest])
+
+
+def _dotted(value: Any) -> str | None:
+    """The name by which a module, a class or a function would be imported."""
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if not (isinstance(value, type) or type(value).__name__.endswith(("function", "method"))):
+        return None
+    owner = getattr(value, "__self__", None)
+    if isinstance(owner, type):
+        return f"{_dotted(owner)}.{value.__name__}"
+    return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}"
+
+
+def _kind_of(name: str, arguments: int | None) -> str | None:
+    """`arguments` is None if the name is not called on the spot."""
+    if name == "datetime.date.today":
+        return "date"
+    if name in _CLOCKS or (arguments or 0) < _ARGUMENTS_WITH_A_TIME.get(name, 0):
+        return None if arguments is None and name not in _CLOCKS else "clock"
+    top, last = name.partition(".")[0], name.rpartition(".")[2]
+    if _is_users(top):
+        return None  # Its own code is read in turn.
+    if last in ("now", "utcnow", "today"):
+        return "clock"
+    is_database = last == "connect" or (top.lstrip("_") == "duckdb" and arguments is not None)
+    return "databases" if is_database and not name.startswith(_LOCAL_CONNECTIONS) else None
+
+
+def _is_users(module: str) -> bool:
+    return module == "__main__" or is_jobs_file(file_of(sys.modules.get(module)))
+
+
+def _references(code: CodeType, dotted: dict[str, str]) -> Iterator[tuple[str, int | None, int]]:
+    """Each dotted name that the code reaches, with the arguments of its call and its line."""
+    instructions, dotted = list(dis.get_instructions(code)), dict(dotted)
+    # A call starts where its function's name does. The innermost comes first.
+    calls = {_start(i): i.arg for i in reversed(instructions) if i.opname in ("CALL", "CALL_KW")}
+    current = module = None
+    for instruction in instructions:
+        operation, value = instruction.opname, instruction.argval
+        names = value if isinstance(value, tuple) else (value,)
+        if operation.startswith("STORE_") and current:
+            dotted[names[0]] = current
+        if operation == "IMPORT_NAME":
+            current = module = value
+            continue
+        if operation == "IMPORT_FROM":
+            current = f"{module}.{value}"
+            continue
+        if operation.startswith(_LOADS):
+            current = dotted.get(names[-1])
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
+            current = current and f"{current}.{value}"
+        elif operation == "LOAD_CONST" and value in ("now", "today"):
+            # As in `pandas.Timestamp("today")`.
+            is_library = current and current.partition(".")[0] not in sys.stdlib_module_names
+            current = f"{current}.{value}" if is_library else None
+        elif operation not in ("EXTENDED_ARG", "PUSH_NULL"):
+            current = None
+        if current and operation != "PUSH_NULL":
+            yield current, calls.get(_start(instruction)), _start(instruction)[0] or 0
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            parameters = inner.co_varnames[: inner.co_argcount + inner.co_kwonlyargcount]
+            yield from _references(inner, {n: d for n, d in dotted.items() if n not in parameters})
+
+
+def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
+    place = instruction.positions
+    return (place.lineno, place.col_offset) if place else (None, None)

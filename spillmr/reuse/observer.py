@@ -1,0 +1,362 @@
+"""Noting what a job's code uses while it runs: files, variables, programs and the network.
+
+An audit hook tells of most. Python has no event for reading the environment or a file's status, so
+those functions are wrapped for as long as any observer is at work.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from pathlib import PurePath
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, Self
+
+from spillmr import fs
+from spillmr.reuse import bytecode
+from spillmr.reuse.code import is_jobs_file, loaded_code
+from spillmr.reuse.uses import Use, Uses, merged, versions_now
+
+MOST_FILES = 10_000
+
+_ENGINE = ("spillmr.engine", "spillmr.api", "spillmr.inputs")
+"""What lies beneath these is the engine's doing. `open_result` is the job's."""
+_ENGINES_LIBRARIES = {"spillmr", "cloudpickle", "lz4", "msgspec", "numpy", "pyarrow", "xxhash"}
+_CHORES = {"logging", "warnings", "traceback", "linecache", "tempfile", "loguru", "structlog"}
+_CHORE_FUNCTIONS = {"_find_and_load", "makedirs", "mkdir", "rmtree"}
+_ASKING_FOR_PRESENCE = {"genericpath", "posixpath", "glob", "pathlib", "shutil"}
+_ASKING_FOR_STATUS = {"getsize", "getmtime", "getctime", "getatime", "stat", "lstat"}
+_NO_DATA = ("/proc/", "/sys/", "/dev/null")
+_WRITING = ("written", "replaced")
+_PATH_KINDS = {"file", "presence", "status", "listing", "sqlite", "tree", "link"}
+
+
+class Observer:
+    """The uses of one job in one process. Copies of a job share it, since they share caches."""
+
+    def __init__(
+        self,
+        ignored: Collection[str] = (),
+        known: Uses | None = None,
+        named: Collection[str] | None = None,
+    ) -> None:
+        """Paths in `ignored` or under them are not noted, nor are modules that are `known`.
+
+        Writing a file is noted too, since it explains a change; with `named`, only for those.
+        """
+        self._ignored, self._known = tuple(map(os.path.abspath, ignored)), known or {}
+        self._named = None if named is None else set(map(os.path.abspath, named))
+        self._uses: Uses = {}
+        self._met: set[Use] = set()
+        self._written: set[str] = set()
+        self._variables_set: set[str] = set()
+        self._modules: frozenset[str] = frozenset()
+        self._directory, self._began = "", time.time_ns()
+        self.older_threads: set[int | None] | None = None
+
+    def __reduce__(self) -> Any:
+        return Observer, (self._ignored, self._known, self._named)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    @contextlib.contextmanager
+    def observing(self, inputs: Collection[str] = ()) -> Iterator[None]:
+        """`inputs` are files that the work at hand is tied to already."""
+        if self.older_threads is None:
+            self.older_threads = {thread.ident for thread in threading.enumerate()}
+            self._directory = os.getcwd()
+        with _hooks.installed(self, frozenset(map(os.path.abspath, inputs))):
+            yield
+
+    def uses(self) -> Uses:
+        return dict(self._uses)
+
+    def uses_with_code(self) -> Uses:
+        # Looking through every module costs more than a small file's task, so only on a change.
+        if (modules := frozenset(sys.modules)) != self._modules:
+            loaded = loaded_code(self._began).items()
+            self.add({use: version for use, version in loaded if self._known.get(use) != version})
+            self._modules = modules
+        return self.uses()
+
+    def add(self, uses: Uses) -> None:
+        for use, version in uses.items():
+            self._uses[use] = merged(use, self._uses.get(use, version), version)
+
+    def has_met(self, use: Use) -> bool:
+        return use in self._met or (use.kind == "variable" and use.name in self._variables_set)
+
+    def meet(self, use: Use, inputs: Collection[str]) -> None:
+        kind, name, _ = use
+        if kind in _WRITING:
+            path = os.path.abspath(name)
+            if self._is_the_jobs_own(path):
+                return
+            if self._named is None or path in self._named:
+                self._uses[Use("written", path)] = ""
+            if kind == "replaced" and len(self._written) < MOST_FILES:
+                self._written.add(path)
+            return
+        if kind in _PATH_KINDS:
+            path = os.path.abspath(name)
+            if path in inputs or self._is_the_jobs_own(path):
+                return
+            if len(self._met) >= MOST_FILES:
+                self._uses[Use("files", f"{MOST_FILES:,}")] = ""
+                return
+            if kind == "file" and os.path.exists(path) and not _holds_data(path):
+                kind = "devices"
+            name = name if os.getcwd() == self._directory else path
+        elif kind == "variable set":
+            self._variables_set.add(name)
+            return
+        self._met.add(use)
+        noted = Use(kind, name)
+        # One example of what cannot be checked is enough, and there may be no end of them.
+        if noted.can_be_checked or not any(each.kind == kind for each in list(self._uses)):
+            self.add(versions_now([noted]))
+        else:
+            self._met.remove(use)
+
+    def _is_the_jobs_own(self, path: str) -> bool:
+        if path.startswith(_NO_DATA) or any(fs.is_inside(path, each) for each in self._ignored):
+            return True
+        while path not in self._written and (parent := os.path.dirname(path)) != path:
+            path = parent
+        return path in self._written
+
+
+def _holds_data(path: str) -> bool:
+    return os.path.isfile(path) or os.path.isdir(path)
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_the_jobs_doing(frame: FrameType | None) -> bool:
+    in_a_library = False
+    while frame is not None:
+        code, module = frame.f_code, _module_of(frame)
+        package = module.partition(".")[0]
+        if package in _CHORES or module.startswith(_ENGINE):
+            return in_a_library and package == "spillmr"
+        if is_jobs_file(code.co_filename):
+            return True
+        if code.co_name in _CHORE_FUNCTIONS:
+            return False
+        in_a_library |= package not in sys.stdlib_module_names and package not in _ENGINES_LIBRARIES
+        frame = frame.f_back
+    return True  # A thread that the job started.
+
+
+def _text(path: Any) -> str | None:
+    return os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else None
+
+
+def _opened(path: Any, _mode: Any, flags: int) -> Iterator[Use]:
+    if name := _text(path):
+        if flags & (os.O_TRUNC | os.O_EXCL):
+            yield Use("replaced", name)
+        else:
+            yield Use("written" if flags & os.O_ACCMODE == os.O_WRONLY else "file", name)
+
+
+def _caller() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame
+
+
+def _imported(name: str, *_: Any) -> Iterator[Use]:
+    """A module that the job can do without, as long as it is missing."""
+    frame = _caller()
+    is_jobs = frame is not None and is_jobs_file(frame.f_code.co_filename)
+    if is_jobs and name.isidentifier() and importlib.util.find_spec(name) is None:
+        yield Use("module", name)
+
+
+def _listed(path: Any) -> Iterator[Use]:
+    if name := _text("." if path is None else path):
+        # The entries of `scandir` tell their sizes and times in C.
+        frame = _caller()
+        is_jobs = frame is not None and is_jobs_file(frame.f_code.co_filename)
+        names = bytecode.names_in(frame.f_code) if frame and is_jobs else set()
+        yield Use("tree" if {"scandir", "stat"} <= names else "listing", name)
+
+
+def sqlite_uses(database: Any) -> Iterator[Use]:
+    name = _text(database) or ""
+    if name.startswith("file:"):
+        from urllib.parse import unquote, urlsplit
+
+        name = unquote(urlsplit(name).path)
+    if name not in ("", ":memory:"):
+        yield Use("sqlite", name)
+
+
+def _executed(code: Any) -> Iterator[Use]:
+    """A module of the user's that is imported only now was not there to be read before."""
+    if isinstance(code, CodeType) and code.co_name == "<module>" and is_jobs_file(code.co_filename):
+        yield from bytecode.uses_in(code, {}) if os.path.isfile(code.co_filename) else ()
+
+
+def _program(command: Any, *_: Any) -> list[Use]:
+    return [Use("programs", "".join((_text(command) or "").split()[:1]))]
+
+
+def _address(_socket: Any, address: Any, *_: Any) -> list[Use]:
+    parts = address[:2] if isinstance(address, tuple) else [address]
+    return [Use("network", ":".join(map(str, parts)))]
+
+
+_EVENTS: dict[str, Callable[..., Any]] = {
+    "open": _opened,
+    "os.listdir": _listed,
+    "os.scandir": _listed,
+    "import": _imported,
+    "tempfile.mkstemp": lambda path: [Use("replaced", os.fsdecode(path))],
+    "tempfile.mkdtemp": lambda path: [Use("replaced", os.fsdecode(path))],
+    "os.putenv": lambda name, _: [Use("variable set", os.fsdecode(name))],
+    "sqlite3.connect": sqlite_uses,
+    "exec": _executed,
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"), _program),
+    **dict.fromkeys(("os.fork", "os.forkpty"), lambda: [Use("programs", "by forking")]),
+    **dict.fromkeys(("socket.connect", "socket.sendto"), _address),
+    **dict.fromkeys(
+        ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"),
+        lambda host, *_: [Use("network", str(host))],
+    ),
+    "http.client.send": lambda connection, _: [Use("network", str(connection.host))],
+}
+_WHOEVER_DID_IT = {"exec", "tempfile.mkstemp", "tempfile.mkdtemp"}
+
+
+def _status_read(path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> Iterator[Use]:
+    if (name := _text(path)) and dir_fd is None:
+        frame, kind = _caller(), "status"
+        while frame and _module_of(frame).partition(".")[0] in _ASKING_FOR_PRESENCE:
+            kind = "status" if frame.f_code.co_name in _ASKING_FOR_STATUS else "presence"
+            frame = frame.f_back
+        yield Use(kind, name)
+
+
+def _variable_read(_environment: Any, name: Any) -> list[Use]:
+    return [Use("variable", text)] if (text := _text(name)) else []
+
+
+_WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
+    (os, "stat", _status_read),
+    (os, "lstat", _status_read),
+    (os, "readlink", lambda path, **_: [Use("link", name)] if (name := _text(path)) else []),
+    (os, "access", lambda path, *_, **__: [Use("presence", name)] if (name := _text(path)) else []),
+    (type(os.environ), "__getitem__", _variable_read),
+    (type(os.environ), "__iter__", lambda _: [Use("environment")]),
+]
+
+
+class _AtWork(NamedTuple):
+    observer: Observer
+    inputs: frozenset[str]
+    answered: set[tuple[Any, ...]]
+
+
+class _Hooks:
+    def __init__(self) -> None:
+        self.at_work: dict[int, _AtWork] = {}
+        """By thread."""
+        self._busy: set[int] = set()
+        self._lock = threading.Lock()
+        self._audits = False
+        self._originals = [getattr(owner, name) for owner, name, _ in _WRAPPED]
+
+    @contextlib.contextmanager
+    def installed(self, observer: Observer, inputs: frozenset[str]) -> Iterator[None]:
+        thread = threading.get_ident()
+        with self._lock:
+            if not self.at_work:
+                self._install()
+            outer = self.at_work.get(thread)
+            self.at_work[thread] = _AtWork(observer, inputs, set())
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self.at_work[thread]
+                self.at_work.update({thread: outer} if outer else {})
+                if not self.at_work:
+                    for (owner, name, _), original in zip(_WRAPPED, self._originals, strict=True):
+                        setattr(owner, name, original)
+
+    def _install(self) -> None:
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in _EVENTS and self.at_work:
+                self.tell(_EVENTS[event], arguments, {}, event in _WHOEVER_DID_IT)
+
+        if not self._audits:  # Python cannot remove a hook.
+            sys.addaudithook(audit)
+            self._audits = True
+        self._originals = [getattr(owner, name) for owner, name, _ in _WRAPPED]
+        for (owner, name, uses_of), original in zip(_WRAPPED, self._originals, strict=True):
+            setattr(owner, name, self._wrapped(original, uses_of))
+
+    @functools.cache  # noqa: B019 (there is one instance)
+    def _wrapped(self, original: Any, uses_of: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            self.tell(uses_of, arguments, keywords, False)
+            return original(*arguments, **keywords)
+
+        abilities = os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks
+        for able in (*abilities, os.supports_effective_ids):
+            able.update([wrapper] if original in able else [])
+        return wrapper
+
+    def tell(self, uses_of: Any, arguments: Any, keywords: Any, is_certain: bool) -> None:
+        if (thread := threading.get_ident()) in self._busy:
+            return
+        at_work = [self.at_work[thread]] if thread in self.at_work else self._may_own(thread)
+        # A mapper may ask the same for every record.
+        caller = sys._getframe(1).f_back
+        question = uses_of, caller and caller.f_code, *map(_hashable, arguments)
+        if not at_work or all(question in each.answered for each in at_work):
+            return
+        self._busy.add(thread)  # Finding a version opens files too.
+        try:
+            uses = list(uses_of(*arguments, **keywords))
+            is_jobs = bool(uses) and (is_certain or _is_the_jobs_doing(sys._getframe(1)))
+            for observer, inputs, answered in at_work:
+                for use in uses:
+                    # A log is the job's to write, though `logging` does it.
+                    if (is_jobs or use.kind in _WRITING) and not observer.has_met(use):
+                        observer.meet(use, inputs)
+                if is_jobs and None not in question[2:] and len(answered) < MOST_FILES:
+                    answered.add(question)
+        finally:
+            self._busy.remove(thread)
+
+    def _may_own(self, thread: int) -> list[_AtWork]:
+        every = list(self.at_work.values())
+        return [each for each in every if thread not in (each.observer.older_threads or ())]
+
+
+def _hashable(argument: Any) -> Any:
+    """None for what must not be held or compared, such as a socket."""
+    if isinstance(argument, str | bytes | int | PurePath):
+        return argument
+    return () if argument is None or argument is os.environ else None
+
+
+_hooks = _Hooks()
+
+
+def declare(uses: Uses) -> None:
+    """Uses that no hook can see, such as the files of a shell command."""
+    if at_work := _hooks.at_work.get(threading.get_ident()):
+        at_work.observer.add(uses)
