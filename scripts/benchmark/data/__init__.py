@@ -10,6 +10,7 @@ REVISION = 1
 TABLES = {
     "visits": ".csv",
     "users": ".csv",
+    "lineitem": ".csv",
     "totals": ".csv",
     "visit-lines": ".txt",
     "clicks": ".txt",

@@ -1,7 +1,9 @@
 """Write one input: ``python -m benchmark.data PATH KIND SIZE PACKING FILES``."""
 
 import gzip
+import subprocess
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -70,7 +72,19 @@ def write_parquet(source: Path, path: Path) -> None:
             writer.write_batch(batch)
 
 
+def write_lineitem(dataset: Dataset, path: Path) -> None:
+    """TPC-H's largest table, which has 6M rows at scale factor 1."""
+    form = "parquet" if dataset.packing == "parquet" else "csv"
+    with tempfile.TemporaryDirectory(dir=path.parent) as directory:
+        options = ["-s", str(dataset.size / 6e6), "--tables", "lineitem", "-o", directory]
+        subprocess.run([Path(sys.executable).with_name("tpchgen-cli"), form, *options], check=True)
+        Path(directory, f"lineitem.{form}").rename(path)
+
+
 def write(dataset: Dataset, path: Path) -> None:
+    if dataset.kind == "lineitem":
+        write_lineitem(dataset, path)
+        return
     chunks = content(dataset.kind, dataset.size)
     if dataset.packing == "quoted":
         chunks = map(quoted, chunks)

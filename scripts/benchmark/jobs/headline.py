@@ -1,6 +1,7 @@
 """The Python jobs that are compared with other MapReduce tools."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import spillmr
@@ -13,6 +14,17 @@ class WordCount(spillmr.Job):
     def mapper(self, path: str, line: str) -> Iterator[tuple[str, int]]:
         for word in line.lower().split():
             yield word, 1
+
+    reducer = spillmr.Sum()
+
+
+class Money(spillmr.Job):
+    """The exact total of each supplier's prices."""
+
+    input_format = "csv"
+
+    def mapper(self, path: str, row: dict[str, str]) -> Iterator[tuple[str, Decimal]]:
+        yield row["l_suppkey"], Decimal(row["l_extendedprice"])
 
     reducer = spillmr.Sum()
 

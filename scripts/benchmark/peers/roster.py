@@ -1,5 +1,6 @@
 """Which peers are installed, and how each is started."""
 
+import platform
 import shlex
 import shutil
 import sys
@@ -14,6 +15,7 @@ TITLES = {
     "dampr": "Dampr",
     "dask": "Dask bag",
     "pyspark": "PySpark",
+    "pool": "Pool script",
     "duckdb": "DuckDB",
     "polars": "Polars",
     "gnu": "GNU sort",
@@ -35,6 +37,8 @@ def version(peer: str) -> str | None:
     """None if the peer cannot run here."""
     if peer == "pyspark" and not shutil.which("java"):
         return None
+    if peer == "pool":
+        return platform.python_version()
     with suppress(metadata.PackageNotFoundError, RunError):
         if peer != "gnu":
             return metadata.version(peer)

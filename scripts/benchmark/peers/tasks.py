@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from benchmark.functions import median, sessions, spending
@@ -15,6 +16,16 @@ class Grouping(NamedTuple):
 
 def words(line: str) -> list[str]:
     return line.lower().split()
+
+
+def is_row(line: str) -> bool:
+    return not line.startswith("l_orderkey")
+
+
+def price(line: str) -> tuple[str, Decimal]:
+    """A TPC-H line item's supplier and price. No cell before them is quoted."""
+    cells = line.split(",", 6)
+    return cells[2], Decimal(cells[5])
 
 
 def visit(line: str) -> tuple[str, int]:
@@ -36,7 +47,7 @@ def sorted_sessions(clicks: Iterable[tuple[int, str]]) -> tuple[int, str]:
     return sessions(sorted(clicks))
 
 
-def pair_line(row: tuple[str, int]) -> str:
+def pair_line(row: tuple[str, object]) -> str:
     return f"{row[0]}\t{row[1]}"
 
 

@@ -1,12 +1,12 @@
 """The Python workloads in Dampr."""
 
 import os
-from operator import itemgetter
+from operator import add, itemgetter
 
 from dampr import Dampr, settings
 
 from benchmark.peers import arguments
-from benchmark.peers.tasks import GROUPINGS, pair_line, words
+from benchmark.peers.tasks import GROUPINGS, is_row, pair_line, price, words
 
 
 def main() -> None:
@@ -14,9 +14,13 @@ def main() -> None:
     settings.max_processes = cores
     settings.max_memory_per_worker = memory_mib // cores
     lines = Dampr.text(path, chunk_size=os.path.getsize(path) // (4 * cores) + 1)
-    if task == "words":
+    if task in ("words", "money"):
+        if task == "words":
+            totals = lines.flat_map(words).count()
+        else:
+            totals = lines.filter(is_row).map(price).fold_by(itemgetter(0), add, itemgetter(1))
         # The result is small: sorting it here is faster than a partition for each worker.
-        counts = sorted(lines.flat_map(words).count().run(scratch))
+        counts = sorted(totals.run(scratch))
         with open(output, "w", encoding="utf-8") as file:
             file.writelines(pair_line(row) + "\n" for row in counts)
     else:

@@ -22,6 +22,13 @@ QUERIES = {
         SELECT "user", count(*), sum(bytes) FROM read_csv($input0) GROUP BY 1 ORDER BY 1""",
     "aggregate-page": """
         SELECT page, count(*), sum(bytes) FROM read_csv($input0) GROUP BY 1 ORDER BY 1""",
+    "tpch-flags": """
+        SELECT l_returnflag, l_linestatus, count(*), sum(l_quantity), sum(l_extendedprice)
+        FROM read_csv($input0, types = {'l_extendedprice': 'DECIMAL(15,2)'})
+        GROUP BY 1, 2 ORDER BY 1, 2""",
+    "tpch-days": """
+        SELECT l_shipdate, count(*), sum(l_extendedprice) FROM read_parquet($input0)
+        GROUP BY 1 ORDER BY 1""",
     "join": """
         SELECT * FROM read_csv($input0) AS visits JOIN read_csv($input1) AS users USING ("user")
         ORDER BY 1""",

@@ -20,16 +20,23 @@ def wordcount(path: str) -> pl.LazyFrame:
     return words.group_by("word").agg(pl.col("len").sum()).sort("word")
 
 
-def aggregate(path: str, key: str) -> pl.LazyFrame:
-    return pl.scan_csv(path).group_by(key).agg(pl.len(), pl.col("bytes").sum()).sort(key)
+def totals(table: pl.LazyFrame, keys: list[str], *summed: str) -> pl.LazyFrame:
+    return table.group_by(keys).agg(pl.len(), pl.col(summed).sum()).sort(keys)
+
+
+def tpch_flags(path: str) -> pl.LazyFrame:
+    table = pl.scan_csv(path, schema_overrides={"l_extendedprice": pl.Decimal(15, 2)})
+    return totals(table, ["l_returnflag", "l_linestatus"], "l_quantity", "l_extendedprice")
 
 
 QUERIES: dict[str, Callable[..., pl.LazyFrame]] = {
     "wordcount": wordcount,
     "sort": lambda path: lines(path).sort("line"),
     "sort-key": lambda path: pl.scan_csv(path).sort("ts"),
-    "aggregate-user": lambda path: aggregate(path, "user"),
-    "aggregate-page": lambda path: aggregate(path, "page"),
+    "aggregate-user": lambda path: totals(pl.scan_csv(path), ["user"], "bytes"),
+    "aggregate-page": lambda path: totals(pl.scan_csv(path), ["page"], "bytes"),
+    "tpch-flags": tpch_flags,
+    "tpch-days": lambda path: totals(pl.scan_parquet(path), ["l_shipdate"], "l_extendedprice"),
     "join": lambda left, right: pl.scan_csv(left).join(pl.scan_csv(right), "user").sort("user"),
 }
 
