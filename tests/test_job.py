@@ -309,4 +309,4 @@ def test_a_pipeline_resumes_at_the_step_that_failed():
     write("mended", "")
     result = run_here(pipeline, inputs, output="out", resume=True)
     assert list(result) == [(1, "c"), (2, "b"), (3, "a")]
-    assert Path("setups").read_text() == "xx"  # One map phase and one reduce phase.
+    assert Path("setups").read_text() == "xxx"  # Its map and reduce phases, and the check.
