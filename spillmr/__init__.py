@@ -8,9 +8,7 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from spillmr import builtins as builtins
     from spillmr import testing as testing
-    from spillmr.aggregates import By, Count, First, Last, Max, Mean, Min, Sum, Top
     from spillmr.api.run import run
-    from spillmr.engine.groups import GroupBatch
     from spillmr.errors import (
         BadRecord,
         DamagedError,
@@ -24,9 +22,11 @@ if TYPE_CHECKING:
         UsageError,
         WorkerError,
     )
-    from spillmr.job import Input, Job, Pipeline
-    from spillmr.policies import Partitioner, Source, Store
-    from spillmr.results.result import Result, open_result
+    from spillmr.job.aggregates import By, Count, First, Last, Max, Mean, Min, Sum, Top
+    from spillmr.job.base import Input, Job, Pipeline
+    from spillmr.job.policies import Partitioner, Source, Store
+    from spillmr.operators.groups import GroupBatch
+    from spillmr.results.read.result import Result, open_result
 
 __all__ = [
     "BadRecord",
@@ -64,11 +64,11 @@ __all__ = [
 # Imported when asked for: `import spillmr` and `spillmr --help` must start fast.
 _HOMES = {
     "run": ["api.run"],
-    "Result": ["results.result"],
-    "open_result": ["results.result"],
-    "GroupBatch": ["engine.groups"],
+    "Result": ["results.read.result"],
+    "open_result": ["results.read.result"],
+    "GroupBatch": ["operators.groups"],
 }
-_LIGHT_HOMES = ["errors", "aggregates", "job", "policies"]
+_LIGHT_HOMES = ["errors", "job.aggregates", "job.base", "job.policies"]
 
 if not TYPE_CHECKING:
 

@@ -12,12 +12,12 @@ from typing import Any
 
 from spillmr.api.loading import JobRequest
 from spillmr.api.session import run_here
-from spillmr.engine.calls import MAP_FORMS, REDUCE_FORMS, as_generator, inputs_of
-from spillmr.engine.definition import checked_steps
-from spillmr.engine.options import Options
 from spillmr.errors import JobError, UsageError, brief
-from spillmr.inputs.json_records import field_names
-from spillmr.job import Job, Pipeline, as_job
+from spillmr.inputs.formats.json import fields_in
+from spillmr.job.base import Job, Pipeline, as_job
+from spillmr.job.calls import MAP_FORMS, REDUCE_FORMS, as_generator, inputs_of
+from spillmr.job.definition import checked_steps
+from spillmr.job.options import Options
 
 __all__ = ["check_combiner", "run_job"]
 
@@ -170,14 +170,14 @@ def _write(path: Path, kind: str, rows: list[Any], options: Options) -> None:
     if kind == "parquet":
         import pyarrow.parquet
 
-        columns = {name: [row.get(name) for row in rows] for name in field_names(rows)}
+        columns = {name: [row.get(name) for row in rows] for name in fields_in(rows)}
         pyarrow.parquet.write_table(pyarrow.table(columns), path)
         return
     encoding = options.encoding.removesuffix("-sig")  # Or a byte order mark would be added.
     with path.open("w", encoding=encoding, errors="surrogateescape", newline="") as file:
         if kind in ("csv", "tsv") and rows and isinstance(rows[0], Mapping):
             delimiter = options.delimiter or ("," if kind == "csv" else "\t")
-            writer = csv.DictWriter(file, field_names(rows), delimiter=delimiter)
+            writer = csv.DictWriter(file, fields_in(rows), delimiter=delimiter)
             if not options.no_header:
                 writer.writeheader()
             writer.writerows(rows)

@@ -1,9 +1,9 @@
 import pytest
 
 from spillmr.codec import buffers
-from spillmr.engine.budget import Budget
-from spillmr.results import writer
+from spillmr.results.write import writer
 from spillmr.shuffle import merge, sort
+from spillmr.system.budget import Budget
 
 
 @pytest.fixture(autouse=True)

@@ -5,11 +5,11 @@ import pickle
 import sys
 from typing import Any
 
-from spillmr import fs
 from spillmr.builtins import SUMMARIES
-from spillmr.engine import process, shipping
-from spillmr.engine.calls import running
 from spillmr.errors import Interrupted, SpillmrError
+from spillmr.job.calls import running
+from spillmr.schedulers import shipping
+from spillmr.system import fs, process
 
 
 def serve() -> None:

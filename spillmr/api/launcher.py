@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from spillmr.api.loading import JobRequest
-from spillmr.engine.options import Options
 from spillmr.errors import WorkerError, describe_exit
-from spillmr.job import Job, jobs_in
+from spillmr.job.base import Job, jobs_in
+from spillmr.job.options import Options
 
 _START = "import sys; sys.path[:] = sys.argv[4:]; from spillmr.api.launched import serve; serve()"
 
@@ -31,8 +31,8 @@ def launcher(paths: list[str]) -> Iterator[Callable[[JobRequest, Any, Options, b
 
     def run(request: JobRequest, inputs: Any, options: Options, durable: bool) -> Any:
         nonlocal has_job
-        from spillmr import fs  # Late, so that the process starts sooner.
-        from spillmr.engine import shipping
+        from spillmr.schedulers import shipping
+        from spillmr.system import fs  # Late, so that the process starts sooner.
 
         jobs = jobs_in(request.job) if isinstance(request.job, Job) else []
         modules = shipping.modules_defining([*jobs, options.store, options.partitioner])

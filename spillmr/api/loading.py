@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from spillmr import builtins
 from spillmr.builtins.octo import is_octo, octo_job
-from spillmr.engine.calls import running
 from spillmr.errors import UsageError
-from spillmr.job import Job, Pipeline, as_job, fields_named
+from spillmr.job.base import Job, Pipeline, as_job, fields_named
+from spillmr.job.calls import running
 
 
 class JobRequest(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from spillmr.engine.options import Options
 from spillmr.errors import UsageError
+from spillmr.job.options import Options
 from spillmr.results.destination import Destination, check_local
-from spillmr.results.result import Result
-from spillmr.workspace import Workspace, cache_root
+from spillmr.results.read.result import Result
+from spillmr.system.workspace import Workspace, cache_root
 
 
 def result_of(execute: Callable[[Options, bool], Any], options: Options) -> Result:

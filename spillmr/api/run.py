@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from spillmr.api.launcher import launcher
 from spillmr.api.loading import JobRequest, imports_restored
-from spillmr.engine.options import Options
 from spillmr.errors import UsageError
-from spillmr.job import Job, as_job
+from spillmr.job.base import Job, as_job
+from spillmr.job.options import Options
 
 if TYPE_CHECKING:
-    from spillmr.results.result import Result
+    from spillmr.results.read.result import Result
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from spillmr.display.reporter import ConsoleReporter
-from spillmr.engine import process
 from spillmr.engine.driver import Request, execute
 from spillmr.engine.listing import Arguments
-from spillmr.engine.options import Options
-from spillmr.job import Job
+from spillmr.job.base import Job
+from spillmr.job.options import Options
 from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import Uses
+from spillmr.system import process
 
 
 def load_observed(load: Callable[[], Job], keeps_work: bool) -> tuple[Job, Uses]:

@@ -10,10 +10,10 @@ from spillmr.codec.buffers import Column
 from spillmr.codec.cell_columns import scalar_shape, spell_column
 from spillmr.codec.cells import SCALAR_TYPES
 from spillmr.codec.numerals import Numerals, bad_cells
-from spillmr.codec.user_columns import adopt, engine_type
+from spillmr.codec.user_columns import engine_type, from_job
 from spillmr.errors import UsageError, brief
-from spillmr.inputs.batch import text_column
-from spillmr.inputs.csv_records import DELIMITER
+from spillmr.inputs.batch import spelt_column
+from spillmr.inputs.formats.csv import DELIMITER
 from spillmr.inputs.prologue import parse_record
 
 
@@ -35,10 +35,10 @@ def as_text(column: Column) -> Column:
         return column
     if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
         return _with_nanoseconds(column)
-    values = adopt(column) if engine_type(column.type) is not None else None
+    values = from_job(column) if engine_type(column.type) is not None else None
     if isinstance(values, pa.Array) and _spells_as_text(values):
         return spell_column(values).view(pa.string())
-    return text_column(_plain(value) for value in column.to_pylist())
+    return spelt_column(_plain(value) for value in column.to_pylist())
 
 
 def _with_nanoseconds(times: Column) -> Column:
@@ -49,7 +49,7 @@ def _with_nanoseconds(times: Column) -> Column:
     if not pc.max(rests).as_py():
         return text
     cells = zip(text.to_pylist(), rests.to_pylist(), strict=True)
-    return text_column(_finer(cell, rest) if rest else cell for cell, rest in cells)
+    return spelt_column(_finer(cell, rest) if rest else cell for cell, rest in cells)
 
 
 def _finer(time: str, nanoseconds: int) -> str:

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from spillmr.codec.frozen import dumps
-from spillmr.job import Job
+from spillmr.job.base import Job
 
 
 def is_octo(module: ModuleType) -> bool:

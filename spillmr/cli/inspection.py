@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from spillmr.results.result import Result
+    from spillmr.results.read.result import Result
 
 _directory = click.argument("directory", metavar="DIR", type=click.Path(readable=False))
 _format = click.option(
@@ -19,7 +19,7 @@ _format = click.option(
 
 
 def _open(directory: str, with_arrow: bool = False) -> "Result":
-    from spillmr.results.result import Result
+    from spillmr.results.read.result import Result
 
     result = Result(directory)
     if with_arrow or result.manifest.output_format == "parquet":
@@ -28,7 +28,7 @@ def _open(directory: str, with_arrow: bool = False) -> "Result":
 
 
 def _load_arrow() -> None:
-    from spillmr.engine import process
+    from spillmr.system import process
 
     process.before_imports()
     process.after_imports()
@@ -97,7 +97,7 @@ def get(directory: str, keys: tuple[str, ...], output_format: str | None) -> Non
     from itertools import chain
 
     from spillmr.display.terminal import tell
-    from spillmr.results import lookup
+    from spillmr.results.read import lookup
 
     result = _open(directory, with_arrow=output_format is not None)
     manifest, readers = result.manifest, result.readers(for_tables=True)
@@ -145,7 +145,7 @@ def verify(directory: str) -> None:
     from spillmr.display.terminal import counted, one_line, tell
 
     result = _open(directory, with_arrow=True)
-    from spillmr.results.verify import problems
+    from spillmr.results.read.verify import problems
 
     found = list(problems(result))
     for problem in found:

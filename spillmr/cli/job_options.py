@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from spillmr.engine.options import field_flag
 from spillmr.errors import UsageError
-from spillmr.job import Job, Parameter, Pipeline, fields_named, jobs_in, parameters
+from spillmr.job.base import Job, Parameter, Pipeline, fields_named, jobs_in, parameters
+from spillmr.job.options import field_flag
 
 _PREFIX = "field_"
 

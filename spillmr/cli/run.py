@@ -12,11 +12,11 @@ import click
 from click.shell_completion import CompletionItem
 
 from spillmr.builtins import SUMMARIES
-from spillmr.engine.options import Options, flag_of
 from spillmr.errors import UsageError
+from spillmr.job.options import Options, flag_of
 
 if TYPE_CHECKING:
-    from spillmr.job import Job
+    from spillmr.job.base import Job
 
 _HELP = """Run JOB on INPUT.
 
@@ -129,7 +129,7 @@ class _RunCommand(click.Command):
                 )
 
     def _load(self, spec: str, keeps_work: bool) -> None:
-        from spillmr.engine import process
+        from spillmr.system import process
 
         process.become_main()
         # The engine first, so that a job's neighbour named like one of its modules cannot hide it.
@@ -164,9 +164,9 @@ class _RunCommand(click.Command):
         from spillmr.api.session import run_here
         from spillmr.cli.job_options import set_fields
         from spillmr.display.terminal import DataOutput
-        from spillmr.engine import process
-        from spillmr.job import Job
+        from spillmr.job.base import Job
         from spillmr.results.destination import check_local
+        from spillmr.system import process
 
         job, given = self._job, ctx.params
         if job is None:

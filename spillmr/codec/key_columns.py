@@ -34,7 +34,7 @@ _HASHED_AT_ONCE = 32_768
 
 
 def encode_keys(given: Values) -> tuple[Column, Column | None]:
-    """Key bytes, and the keys themselves (their spelling) unless the bytes tell it."""
+    """Key bytes, and the keys themselves (their originals) unless the bytes tell it."""
     if isinstance(given, list):
         try:
             given = text_column(given)
@@ -88,10 +88,10 @@ def _each(encode: Any, given: list[Any]) -> Column:
     return pa.array(list(map(encode, given)), pa.binary())
 
 
-def decode_keys(encoded: Column, spelling: Column | None) -> Column:
+def decode_keys(encoded: Column, originals: Column | None) -> Column:
     """The keys that `encode_keys` was given."""
-    if spelling is not None:
-        return spelling
+    if originals is not None:
+        return originals
     data = buffers.bytes_of(encoded)
     if data[:1].max(initial=0) < keys.BYTES[0] and data.max(initial=0) < keys.BYTES[0]:
         return encoded.view(pa.string())

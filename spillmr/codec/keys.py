@@ -11,7 +11,7 @@ prefix of another and inverting its bytes reverses its order. For example:
     ("ab", 2)   FD  02 61 62 00  F9 C0 00 00 00 00 00 00 00 00  00
 
 Only str, bytes and plain tuples of str are decoded from their bytes. Other keys travel with their
-spelling, since equal keys such as 1 and 1.0 share their bytes.
+originals, since equal keys such as 1 and 1.0 share their bytes.
 """
 
 import math

@@ -9,7 +9,7 @@ import lz4.block
 
 from spillmr.codec.frozen import dumps
 from spillmr.errors import RecordTooLargeError
-from spillmr.units import GIB, format_size
+from spillmr.system.units import GIB, format_size
 
 _LARGEST_CELL = GIB
 

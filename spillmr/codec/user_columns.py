@@ -51,18 +51,18 @@ _OBJECTS = _ObjectType()
 _PLAIN_ARRAYS = {pa.StringArray, pa.BinaryArray, pa.Int64Array, pa.DoubleArray, pa.BooleanArray}
 
 
-def expose(column: Column) -> Column:
+def for_job(column: Column) -> Column:
     """The column with pickles and dicts as an extension type, whose `to_pylist` restores them."""
     if not _holds_objects(column.type):
         return column
     if is_tuples(column):
         names = [field.name for field in column.type]
-        return tuple_column(list(map(expose, fields_of(column))), len(column), names)
+        return tuple_column(list(map(for_job, fields_of(column))), len(column), names)
     if is_dicts(column):
         column = pickled_column(to_python(column))
     if pa.types.is_list(column.type):
         offsets = column.offsets.to_numpy()
-        return pa.ListArray.from_arrays(offsets - offsets[0], expose(column.flatten()))
+        return pa.ListArray.from_arrays(offsets - offsets[0], for_job(column.flatten()))
     return pa.ExtensionArray.from_storage(_OBJECTS, column)
 
 
@@ -73,18 +73,18 @@ def _holds_objects(kind: pa.DataType) -> bool:
     )
 
 
-def adopt(given: Any, size: int | None = None) -> Values:
+def from_job(given: Any, size: int | None = None) -> Values:
     """What a batch method yielded, as values: an array, a table or tuple of them, or a constant."""
     if type(given) in _PLAIN_ARRAYS and size in (None, len(given)):
         return given
     if isinstance(given, pa.Table | pa.RecordBatch):
-        fields = [to_column(adopt(column, size)) for column in given.columns]
+        fields = [to_column(from_job(column, size)) for column in given.columns]
         return tuple_column(fields, given.num_rows, given.column_names)
     if isinstance(given, tuple):
         if size is None:
             size = next((len(field) for field in given if _is_array(field)), None)
         if size is not None:
-            return tuple_column([to_column(adopt(field, size)) for field in given], size)
+            return tuple_column([to_column(from_job(field, size)) for field in given], size)
     if not _is_array(given):
         if size is None:
             raise JobError(f"a batch's keys must be an array, not {type(given).__name__}")

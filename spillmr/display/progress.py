@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from spillmr.display.terminal import one_line
-from spillmr.units import format_size
+from spillmr.system.units import format_size
 
 _SECONDS_BETWEEN_FRAMES = 0.1
 _RECENT_FRAMES = 100

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from spillmr.display import statistics as views
 from spillmr.display.terminal import harmless, one_line
-from spillmr.engine.events import Reporter
-from spillmr.engine.options import Options
 from spillmr.errors import brief
+from spillmr.job.options import Options
+from spillmr.schedulers.events import Reporter
 
 if TYPE_CHECKING:
     from spillmr.display.progress import ProgressBars

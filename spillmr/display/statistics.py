@@ -5,7 +5,7 @@ from typing import Any, TextIO
 
 from spillmr.display.tables import table
 from spillmr.display.terminal import counted, one_line, wants_colour
-from spillmr.units import format_size
+from spillmr.system.units import format_size
 
 Statistics = dict[str, Any]
 

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any, TextIO
 
-from spillmr import fs
+from spillmr.system import fs
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

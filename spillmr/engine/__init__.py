@@ -1,1 +1,1 @@
-"""Plans a job as tasks, runs them inside the memory budget, and publishes the result."""
+"""A whole run: compiling the job, running its stages and publishing the result."""

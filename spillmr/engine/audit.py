@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from spillmr.engine.context import RunContext
-from spillmr.engine.partitioning import Partitioning
-from spillmr.engine.replay import ReplayWork
 from spillmr.engine.step import combines
-from spillmr.engine.tasks import SampleFile, Task
-from spillmr.job import Job
+from spillmr.job.base import Job
+from spillmr.operators.partitioning import Partitioning
 from spillmr.reuse.uses import LATER, MAP, Use, Uses, agrees, versions_now
+from spillmr.tasks.replay import ReplayWork
+from spillmr.tasks.task import SampleFile, Task
 
 _MOST_SAMPLES = 32
 _SECONDS_FOR_SAMPLES = 0.1

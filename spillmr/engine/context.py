@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from spillmr.engine.budget import Budget
-from spillmr.engine.events import Reporter
 from spillmr.engine.monitor import Monitor
-from spillmr.engine.options import Options
 from spillmr.engine.phase import Phase
-from spillmr.engine.schedulers import Scheduler
-from spillmr.engine.tasks import Report, Task, Work
-from spillmr.job import Job, restore_counters, take_counters
+from spillmr.job.base import Job, restore_counters, take_counters
+from spillmr.job.options import Options
 from spillmr.reuse.journal import Journal
 from spillmr.reuse.observer import Observer
+from spillmr.schedulers.events import Reporter
+from spillmr.schedulers.local import Scheduler
 from spillmr.shuffle.runs import Spill, Storage
+from spillmr.system.budget import Budget
+from spillmr.tasks.task import Report, Task, Work
 
 
 @dataclass

@@ -6,13 +6,12 @@ import shlex
 from itertools import chain
 from typing import Self
 
-from spillmr import fs
-from spillmr.engine import process
 from spillmr.errors import UsageError
 from spillmr.results.destination import Destination
 from spillmr.reuse import journal
-from spillmr.units import format_size
-from spillmr.workspace import ROOT_NAME, Workspace, cache_root
+from spillmr.system import fs, process
+from spillmr.system.units import format_size
+from spillmr.system.workspace import ROOT_NAME, Workspace, cache_root
 
 _RUNS, _PARTS, _STAGED = "runs", "parts", "staged"
 

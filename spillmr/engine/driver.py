@@ -11,41 +11,41 @@ from typing import Any
 
 import msgspec
 
-from spillmr.engine import process
-from spillmr.engine.budget import default_memory
-from spillmr.engine.calls import running
 from spillmr.engine.context import RunContext
-from spillmr.engine.definition import checked_steps
 from spillmr.engine.directories import Directories
-from spillmr.engine.events import Reporter
-from spillmr.engine.finish import Outcome
 from spillmr.engine.kept import KeptWork
 from spillmr.engine.listing import Arguments, list_files
-from spillmr.engine.machine import peak_resident_memory
 from spillmr.engine.monitor import Monitor
-from spillmr.engine.options import Options
-from spillmr.engine.output import Output
-from spillmr.engine.partitioning import Partitioning
 from spillmr.engine.phase import PhaseResult
-from spillmr.engine.plan import plan_entries
-from spillmr.engine.schedulers import Scheduler, Sequential
+from spillmr.engine.sinks import Outcome
 from spillmr.engine.skipped_listing import SkippedListing
+from spillmr.engine.splitting import pieces_of
 from spillmr.engine.statistics import statistics_of
 from spillmr.engine.step import Step, StepResult, spills_of
-from spillmr.engine.tasks import Report
 from spillmr.engine.user_store import watched
-from spillmr.engine.watchdog import Watchdog
 from spillmr.errors import InputError, OutputError, TimeLimitError, UsageError
 from spillmr.inputs.changes import check_unchanged
 from spillmr.inputs.paths import Lister
 from spillmr.inputs.reading import InputFile
-from spillmr.job import Job
-from spillmr.policies import Store
+from spillmr.job.base import Job
+from spillmr.job.calls import running
+from spillmr.job.definition import checked_steps
+from spillmr.job.options import Options
+from spillmr.job.policies import Store
+from spillmr.operators.partitioning import Partitioning
 from spillmr.results.destination import Destination
 from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import Uses
+from spillmr.schedulers.events import Reporter
+from spillmr.schedulers.local import Scheduler, Sequential
+from spillmr.schedulers.watchdog import Watchdog
 from spillmr.shuffle.runs import Storage
 from spillmr.shuffle.stores import InMemory, LocalDisk
+from spillmr.system import process
+from spillmr.system.budget import default_memory
+from spillmr.system.machine import peak_resident_memory
+from spillmr.tasks.task import Report
+from spillmr.tasks.write import Output
 
 
 class Request(msgspec.Struct):
@@ -80,11 +80,11 @@ def _scheduler(choice: Any, watchdog: Watchdog) -> Scheduler:
     if choice in ("cpu_parallel", "sequential"):
         return Sequential(watchdog) if choice == "sequential" else Scheduler(watchdog)
     if isinstance(choice, Executor):
-        from spillmr.engine.executor import OnExecutor
+        from spillmr.schedulers.executor import OnExecutor
 
         return OnExecutor(choice, watchdog)
     if isinstance(choice, str) and "://" in choice:
-        from spillmr.engine.cluster import OnCluster
+        from spillmr.schedulers.cluster import OnCluster
 
         return OnCluster(choice, watchdog)
     raise UsageError(
@@ -179,12 +179,12 @@ class _Run:
             # Half for runs, which are copied on their way from one process to another.
             spill_limit = budget.usable // 5
             budget = dataclasses.replace(budget, usable=budget.usable // 2).fitted()
-        self._entries = plan_entries(self._files, budget.workers, options)
+        self._pieces = pieces_of(self._files, budget.workers, options)
         self._partitionings = [
             *(Partitioning.of(step, None, None, workers) for step in self._steps[:-1]),
             Partitioning.of(self._steps[-1], options.partitioner, options.reducers, workers),
         ]
-        self._kept = self._stack.enter_context(KeptWork(directories, options, self._entries))
+        self._kept = self._stack.enter_context(KeptWork(directories, options, self._pieces))
         inputs = [file.location for file in self._files if file.kind != "pipe"]
         some_inputs = inputs[:: len(inputs) // 100 + 1]
         scheduler.check_sees([directories.runs, directories.parts], some_inputs)
@@ -237,7 +237,7 @@ class _Run:
         if earlier:
             mapped = step.map_outputs(spills_of(earlier[-1].reduce))
         else:
-            mapped = step.map_files(self._entries, self._kept.identities)
+            mapped = step.map_files(self._pieces, self._kept.identities)
             self._refuse_empty(mapped)
         context.monitor.consider(mapped.reports)
         last = number == len(self._steps) - 1

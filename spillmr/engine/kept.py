@@ -21,25 +21,25 @@ from typing import Self
 
 import msgspec
 
-from spillmr.engine import process
 from spillmr.engine.audit import Audit, Objection
-from spillmr.engine.calls import inputs_of, map_function
 from spillmr.engine.context import RunContext
 from spillmr.engine.directories import Directories
-from spillmr.engine.options import Options, flag_of
-from spillmr.engine.partitioning import Partitioning
-from spillmr.engine.plan import Entry
+from spillmr.engine.splitting import InputPiece
 from spillmr.engine.step import StepResult
-from spillmr.engine.tasks import Report, SampleFile
 from spillmr.errors import DamagedError, UsageError
 from spillmr.inputs.reading import InputFile
-from spillmr.job import Job
+from spillmr.job.base import Job
+from spillmr.job.calls import inputs_of, map_function
+from spillmr.job.options import Options, flag_of
+from spillmr.operators.partitioning import Partitioning
 from spillmr.reuse.code import loaded_code
 from spillmr.reuse.fingerprint import declared_paths, fingerprint_of
 from spillmr.reuse.journal import Journal
 from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import LATER, MAP, Use, Uses, digest, state_table
 from spillmr.reuse.walk import digest_of
+from spillmr.system import process
+from spillmr.tasks.task import Report, SampleFile
 
 _SHAPING_OPTIONS = (
     *("reducers", "split_size", "partitioner", "no_combiner", "output_format", "incremental"),
@@ -74,7 +74,9 @@ def _assumed_by(jobs: list[Job]) -> set[str]:
 
 
 class KeptWork:
-    def __init__(self, directories: Directories, options: Options, entries: list[Entry]) -> None:
+    def __init__(
+        self, directories: Directories, options: Options, entries: list[InputPiece]
+    ) -> None:
         self._directories, self._options, self._entries = directories, options, entries
         keeps = options.keeps_work
         self.identities = [entry.identity() if keeps else "" for entry in entries]

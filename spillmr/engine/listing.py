@@ -3,13 +3,13 @@
 import os
 from collections.abc import Sequence
 
-from spillmr.engine.calls import inputs_of, mapper_of, pass_through
-from spillmr.engine.options import Options
 from spillmr.errors import UsageError
 from spillmr.inputs.chunks import SOURCE
 from spillmr.inputs.paths import Lister
 from spillmr.inputs.reading import FORMATS, InputFile, Reading
-from spillmr.job import Input, Job
+from spillmr.job.base import Input, Job
+from spillmr.job.calls import inputs_of, mapper_of, pass_through
+from spillmr.job.options import Options
 
 Arguments = Sequence[tuple[str | None, str]]
 """Input arguments in order, each with the input's name if it was given one."""

@@ -4,13 +4,11 @@ import contextlib
 import os
 import time
 
-from spillmr.engine.budget import Budget
-from spillmr.engine.events import Reporter
-from spillmr.engine.machine import proportional_memory
-from spillmr.engine.tasks import Report, Task
-from spillmr.job import Job
-from spillmr.shuffle.runs import Spill
-from spillmr.units import format_size
+from spillmr.job.base import Job
+from spillmr.schedulers.events import Reporter
+from spillmr.system.machine import proportional_memory
+from spillmr.system.units import format_size
+from spillmr.tasks.task import Report, Task
 
 _SHARE_OF_TIME = 0.01
 _LEAST_INTERVAL = 0.25
@@ -78,11 +76,3 @@ def _is_built_in(job: Job) -> bool:
     """The octo.py adapter is, but it runs the user's functions."""
     module = type(job).__module__
     return module.startswith("spillmr.builtins.") and module != "spillmr.builtins.octo"
-
-
-def bulkiest_pair(spills: list[Spill], budget: Budget) -> tuple[int, str]:
-    """For `Report.bulkiest`. A block of rows is that heavy only if it is a single pair."""
-    heaviest = max((spill.heaviest_block for spill in spills), default=0)
-    if heaviest <= budget.record // 2:
-        return 0, ""
-    return heaviest * budget.share // budget.record, f"a pair of {format_size(heaviest)}"

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from spillmr.engine import process
-from spillmr.engine.events import Reporter
 from spillmr.engine.monitor import Monitor
-from spillmr.engine.schedulers import Scheduler
-from spillmr.engine.tasks import Report, Task, Work
 from spillmr.reuse.journal import Journal
+from spillmr.schedulers.events import Reporter
+from spillmr.schedulers.local import Scheduler
+from spillmr.system import process
+from spillmr.tasks.task import Report, Task, Work
 
 
 @dataclass

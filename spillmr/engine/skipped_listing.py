@@ -13,9 +13,6 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from spillmr import fs
-from spillmr.engine.budget import Budget
-from spillmr.engine.skipped import Skipped, Stretch
 from spillmr.errors import printable
 from spillmr.inputs.places import numbers_in_file
 from spillmr.results.manifest import SKIPPED, Span
@@ -24,7 +21,10 @@ from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Storage
 from spillmr.shuffle.spiller import Combining, Layout, Spiller, TableSizes
 from spillmr.shuffle.stores import LocalDisk
-from spillmr.units import MIB
+from spillmr.system import fs
+from spillmr.system.budget import Budget
+from spillmr.system.units import MIB
+from spillmr.tasks.skipped import Skipped, Stretch
 
 _SHOWN = 20
 _RECORDS_AT_A_TIME = 4096

@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from spillmr.engine.phase import PhaseResult
-from spillmr.engine.reduce_task import HEAVIEST_KEYS
 from spillmr.engine.step import StepResult, spills_of
-from spillmr.engine.tasks import Report
+from spillmr.tasks.reduce import HEAVIEST_KEYS
+from spillmr.tasks.task import Report
 
 
 def statistics_of(steps: list[StepResult], parts: list[Report]) -> dict[str, Any]:

@@ -8,27 +8,27 @@ from typing import Any
 
 import msgspec
 
-from spillmr import fs
-from spillmr.engine.calls import inputs_of, running
 from spillmr.engine.context import RunContext
-from spillmr.engine.machine import memory_limit
-from spillmr.engine.map_task import MapWork, StepOutput, check_fits_in_memory
-from spillmr.engine.options import Options
-from spillmr.engine.output import Output
-from spillmr.engine.partitioning import LETTERS, Partitioning
 from spillmr.engine.phase import PhaseResult
-from spillmr.engine.plan import Entry, split_size_for, weight_of
-from spillmr.engine.reduce_task import ReduceWork
-from spillmr.engine.sampling import Sampling
-from spillmr.engine.tasks import Report, Task
+from spillmr.engine.splitting import InputPiece, split_size_for, weight_of
 from spillmr.inputs.chunks import SOURCE, source_chunks, stream_chunks
 from spillmr.inputs.reading import InputFile
-from spillmr.job import Job
-from spillmr.names import find_column, no_such_column
+from spillmr.job.base import Job
+from spillmr.job.calls import inputs_of, running
+from spillmr.job.names import find_column, no_such_column
+from spillmr.job.options import Options
+from spillmr.operators.partitioning import LETTERS, Partitioning
 from spillmr.reuse.uses import LATER, MAP, digest, state_table
 from spillmr.shuffle.partition import range_boundaries
 from spillmr.shuffle.runs import Spill
-from spillmr.units import KIB, MIB
+from spillmr.system import fs
+from spillmr.system.machine import memory_limit
+from spillmr.system.units import KIB, MIB
+from spillmr.tasks.map import MapWork, StepOutput, check_fits_in_memory
+from spillmr.tasks.reduce import ReduceWork
+from spillmr.tasks.sampling import Sampling
+from spillmr.tasks.task import Report, Task
+from spillmr.tasks.write import Output
 
 _CHUNK_BYTES = 32 * MIB
 _WEIGHT_PER_INPUT_BYTE = 3
@@ -71,12 +71,12 @@ class Step:
         self._numbers = count()
         self._spilled = 0
 
-    def map_files(self, entries: list[Entry], identities: list[str]) -> PhaseResult:
-        tasks = (t for each in zip(entries, identities, strict=True) for t in self._tasks(*each))
-        endless = any(entry.file.kind == "pipe" for entry in entries)
-        files = {id(split.file): split.file for entry in entries for split in entry.splits}
+    def map_files(self, pieces: list[InputPiece], identities: list[str]) -> PhaseResult:
+        tasks = (t for each in zip(pieces, identities, strict=True) for t in self._tasks(*each))
+        endless = any(piece.file.kind == "pipe" for piece in pieces)
+        files = {id(split.file): split.file for piece in pieces for split in piece.splits}
         weight = 1 << 40 if endless else sum(map(weight_of, files.values()))
-        total = None if endless else sum(entry.size for entry in entries)
+        total = None if endless else sum(piece.size for piece in pieces)
         mapped = self._map(tasks, total, weight, self.context.options.sample)
         self._check_fields_were_seen(mapped)
         return mapped
@@ -138,10 +138,10 @@ class Step:
         number = next(self._numbers)
         return Task(number, f"{self.label}map task {number} ({what})", size, given, key)
 
-    def _tasks(self, entry: Entry, identity: str) -> Iterator[Task]:
-        context, file = self.context, entry.file
-        if not entry.chunked:
-            yield self._task(entry.describe(), entry.size, entry.splits, ("map", identity))
+    def _tasks(self, piece: InputPiece, identity: str) -> Iterator[Task]:
+        context, file = self.context, piece.file
+        if not piece.chunked:
+            yield self._task(piece.describe(), piece.size, piece.splits, ("map", identity))
             return
         size = context.options.split_size or (4 * KIB if context.options.sample else _CHUNK_BYTES)
         if file is SOURCE:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from spillmr import fs
 from spillmr.codec.frozen import dumps
-from spillmr.engine.calls import running
 from spillmr.errors import JobError, UsageError
-from spillmr.policies import Store
+from spillmr.job.calls import running
+from spillmr.job.policies import Store
+from spillmr.system import fs
 
 
 class _Handle(NamedTuple):

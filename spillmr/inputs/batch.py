@@ -10,7 +10,7 @@ import pyarrow as pa
 from spillmr.codec.buffers import Column
 from spillmr.codec.cells import spell_cell
 from spillmr.codec.columns import Values, to_column, to_python, typed_column
-from spillmr.codec.user_columns import expose
+from spillmr.codec.user_columns import for_job
 from spillmr.inputs.places import Place, Reject
 from spillmr.inputs.splits import Limits
 
@@ -26,7 +26,7 @@ class Batch(msgspec.Struct):
     progress: float = 1.0
 
 
-class Wanted(msgspec.Struct):
+class ReadRequest(msgspec.Struct):
     """What a task asks of the readers, and what they note for it."""
 
     columnar: bool
@@ -50,7 +50,7 @@ def pair_batch(
     path: str, keys: Values, values: Values, place: Callable[[int], Place], columnar: bool
 ) -> Batch:
     if columnar:
-        columns = [expose(to_column(keys)), expose(to_column(values))]
+        columns = [for_job(to_column(keys)), for_job(to_column(values))]
         return Batch(path, len(keys), record_batch(columns, ["key", "value"], len(keys)), place)
     return Batch(path, len(keys), to_python(values), place, to_python(keys))
 
@@ -69,10 +69,10 @@ def scalar_column(values: list[Any]) -> Column:
     if column is None and set(map(type, values)) <= {int, float, type(None)}:
         with contextlib.suppress(pa.ArrowInvalid):
             column = pa.array(values, pa.float64())
-    return text_column(values) if column is None else column
+    return spelt_column(values) if column is None else column
 
 
-def text_column(values: Iterable[Any]) -> Column:
+def spelt_column(values: Iterable[Any]) -> Column:
     """Each value's text. Bytes that are not UTF-8 become lone surrogates, as in file names."""
     cells = [
         spell_cell(value.decode(errors="surrogateescape") if type(value) is bytes else value, True)[

@@ -7,7 +7,7 @@ import numpy as np
 
 from spillmr.codec.buffers import Numbers
 from spillmr.codec.delimited import NEWLINE, count_byte
-from spillmr.units import MIB
+from spillmr.system.units import MIB
 
 ReadAt = Callable[[int, int], bytes]
 Spans = tuple[Numbers, Numbers]

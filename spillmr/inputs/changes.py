@@ -21,7 +21,7 @@ from xxhash import xxh3_64_intdigest
 
 from spillmr.errors import InputError
 from spillmr.inputs.reading import InputFile
-from spillmr.units import KIB, MIB
+from spillmr.system.units import KIB, MIB
 
 _EDGE = 4 * KIB
 """The sample of a file that is not hashed whole is this much from each end."""
@@ -68,7 +68,7 @@ def _sample(file: InputFile, descriptor: int) -> int:
     return value & _HASH_MASK
 
 
-class Watch:
+class ChangeGuard:
     """An open input, to be checked after each read."""
 
     def __init__(self, file: InputFile, descriptor: int) -> None:
@@ -139,6 +139,6 @@ def check_unchanged(files: Iterable[InputFile]) -> None:
             if _state_of(os.stat(file.location)) != (file.inode, file.size, file.stamp):
                 descriptor = os.open(file.location, os.O_RDONLY | os.O_NONBLOCK)
                 try:
-                    Watch(file, descriptor).check()
+                    ChangeGuard(file, descriptor).check()
                 finally:
                     os.close(descriptor)

@@ -6,16 +6,16 @@ import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from spillmr import fs
 from spillmr.codec.frozen import dumps
 from spillmr.errors import JobError, brief
-from spillmr.inputs.batch import Batch, Wanted, pair_batch
+from spillmr.inputs.batch import Batch, ReadRequest, pair_batch
 from spillmr.inputs.places import Place, counting_from
 from spillmr.inputs.prologue import Prologue, grammar_of, read_prologue
 from spillmr.inputs.reading import InputFile, Reading
 from spillmr.inputs.splits import Chunk, Limits, Split, Text, read_texts
 from spillmr.inputs.streams import Stream
-from spillmr.units import MIB
+from spillmr.system import fs
+from spillmr.system.units import MIB
 
 SOURCE = InputFile("source()", Reading(format="source"), "pipe")
 
@@ -91,7 +91,7 @@ def _pairs_of(source: Any) -> Iterable[Any]:
     return source
 
 
-def source_batches(split: Split, wanted: Wanted) -> Iterator[Batch]:
+def source_batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
     assert split.chunk
     before = split.chunk.before
     with open(split.chunk.path, "rb") as file:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from spillmr import fs
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.changes import Sampler, stamp_of
 from spillmr.inputs.globs import SKIPPED_PREFIXES, Identity, expand, identity_of
@@ -24,6 +23,7 @@ from spillmr.inputs.reading import (
 from spillmr.results.destination import is_marked
 from spillmr.results.generation import Generation
 from spillmr.results.manifest import is_result, read_manifest
+from spillmr.system import fs
 
 _DIGITS = re.compile(r"[0-9]+")
 _CONTAINERS = (

@@ -10,7 +10,7 @@ from spillmr.codec.delimited import count_byte
 from spillmr.inputs.prologue import line_mark_of
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.streams import Stream
-from spillmr.units import MIB
+from spillmr.system.units import MIB
 
 
 class Place(msgspec.Struct):

@@ -21,8 +21,8 @@ from spillmr.inputs.boundaries import (
 )
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.streams import Stream
-from spillmr.names import Names
-from spillmr.units import KIB, MIB
+from spillmr.job.names import Names
+from spillmr.system.units import KIB, MIB
 
 SKIP_HINT = "if lines come before the header, pass --skip-lines N"
 COLUMN_HINT = (

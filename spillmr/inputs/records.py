@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
-from spillmr.inputs.batch import Batch, Wanted
+from spillmr.inputs.batch import Batch, ReadRequest
 from spillmr.inputs.chunks import source_batches
-from spillmr.inputs.csv_records import csv_batch
-from spillmr.inputs.json_records import json_batches
-from spillmr.inputs.line_records import line_batch
-from spillmr.inputs.result_records import result_batches
+from spillmr.inputs.formats.csv import csv_batch
+from spillmr.inputs.formats.json import json_batches
+from spillmr.inputs.formats.lines import line_batch
+from spillmr.inputs.formats.result import result_batches
 from spillmr.inputs.splits import Split, Text, read_split, valid_texts
 
 
-def read_batches(splits: Iterable[Split], wanted: Wanted) -> Iterator[tuple[Batch, float]]:
+def read_batches(splits: Iterable[Split], wanted: ReadRequest) -> Iterator[tuple[Batch, float]]:
     """Batches of splits that share a reading, each with the stored bytes read so far."""
     done = 0
     sharing: list[Text] = []
@@ -35,7 +35,7 @@ def read_batches(splits: Iterable[Split], wanted: Wanted) -> Iterator[tuple[Batc
         yield line_batch(sharing, wanted.columnar), done
 
 
-def _may_share(split: Split, wanted: Wanted) -> bool:
+def _may_share(split: Split, wanted: ReadRequest) -> bool:
     file = split.file
     return (
         file.reading.share_batches
@@ -46,20 +46,20 @@ def _may_share(split: Split, wanted: Wanted) -> bool:
     )
 
 
-def _texts(split: Split, wanted: Wanted) -> Iterator[Text]:
+def _texts(split: Split, wanted: ReadRequest) -> Iterator[Text]:
     for text in read_split(split, wanted.limits):
         yield from valid_texts(text, wanted.reject)
         del text
 
 
-def _batches(split: Split, wanted: Wanted) -> Iterator[Batch]:
+def _batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
     kind = split.file.reading.format
     if split.file.kind == "part":
         yield from result_batches(split, wanted)
     elif kind == "source":
         yield from source_batches(split, wanted)
     elif kind == "parquet":
-        from spillmr.inputs.parquet_records import parquet_batches
+        from spillmr.inputs.formats.parquet.records import parquet_batches
 
         if split.file.size:
             yield from parquet_batches(split, wanted)

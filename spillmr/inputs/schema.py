@@ -5,10 +5,10 @@ import contextlib
 import pyarrow as pa
 
 from spillmr.inputs.chunks import look_at_start
-from spillmr.inputs.json_records import field_names, lenient_object
+from spillmr.inputs.formats.json import fields_in, lenient_object
+from spillmr.inputs.formats.result import manifest_of
 from spillmr.inputs.reading import InputFile
-from spillmr.inputs.result_records import manifest_of
-from spillmr.units import MIB
+from spillmr.system.units import MIB
 
 JSON_SAMPLE_BYTES = 4 * MIB
 
@@ -18,7 +18,7 @@ def columns_of(file: InputFile) -> dict[str, pa.DataType]:
     if file.kind == "part":
         return dict.fromkeys(manifest_of(file).columns, pa.string())
     if file.reading.format == "parquet":
-        from spillmr.inputs.parquet_records import parquet_schema
+        from spillmr.inputs.formats.parquet.records import parquet_schema
 
         return {field.name: field.type for field in parquet_schema(file)} if file.size else {}
     if file.reading.format != "jsonl":
@@ -26,5 +26,5 @@ def columns_of(file: InputFile) -> dict[str, pa.DataType]:
     names: dict[str, pa.DataType] = {}
     for line in look_at_start(file, JSON_SAMPLE_BYTES)[1].splitlines():
         with contextlib.suppress(ValueError):  # The task that reads this line reports it.
-            names |= dict.fromkeys(field_names([lenient_object(line)]), pa.string())
+            names |= dict.fromkeys(fields_in([lenient_object(line)]), pa.string())
     return names

@@ -24,7 +24,7 @@ from spillmr.inputs.prologue import (
 )
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.streams import Stream
-from spillmr.units import KIB, format_size
+from spillmr.system.units import KIB, format_size
 
 
 class Chunk(msgspec.Struct):

@@ -9,9 +9,9 @@ from typing import Self
 import pyarrow as pa
 
 from spillmr.errors import InputError
-from spillmr.inputs.changes import Watch
+from spillmr.inputs.changes import ChangeGuard
 from spillmr.inputs.reading import InputFile
-from spillmr.units import KIB
+from spillmr.system.units import KIB
 
 Read = Callable[[int], bytes]
 
@@ -29,7 +29,7 @@ class _Raw(io.RawIOBase):
             self.descriptor = os.dup(0) if location == "-" else os.open(location, os.O_RDONLY)
         except OSError as error:
             raise InputError(f"cannot read {file.path}: {error.strerror}") from None
-        self._watch = Watch(file, self.descriptor) if file.inode else None
+        self._watch = ChangeGuard(file, self.descriptor) if file.inode else None
         self._has_ended = False
 
     def check(self) -> None:

@@ -5,12 +5,12 @@ import os
 import sys
 from dataclasses import dataclass
 
-from spillmr import fs
 from spillmr.errors import SpillmrError, UsageError
 from spillmr.results.access import inherit_access
 from spillmr.results.generation import Generation, retire
 from spillmr.results.manifest import is_result, names_on_disk, read_manifest
-from spillmr.workspace import Workspace
+from spillmr.system import fs
+from spillmr.system.workspace import Workspace
 
 FILE_FORMATS = {
     ".tsv": "tsv",

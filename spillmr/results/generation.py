@@ -18,9 +18,9 @@ import weakref
 from functools import cached_property
 from typing import Any
 
-from spillmr import fs
 from spillmr.errors import DamagedError
-from spillmr.workspace import ROOT_NAME
+from spillmr.system import fs
+from spillmr.system.workspace import ROOT_NAME
 
 _RETIRED = re.compile(r"retired-[0-9]+")
 _MOST_HELD = 256

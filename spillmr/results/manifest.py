@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from xxhash import xxh3_64_hexdigest as checksum
 
-from spillmr import fs
 from spillmr.errors import DamagedError, InputError
 from spillmr.results.generation import Generation
+from spillmr.system import fs
 
 FORMAT_VERSION = 1
 MANIFEST = "_manifest.json"
@@ -61,7 +61,7 @@ class RowTypes(msgspec.Struct, omit_defaults=True):
     rows: list[Count] | None = None
 
 
-class Block(msgspec.Struct, array_like=True):
+class PartBlock(msgspec.Struct, array_like=True):
     data: Span
     records: Count
     first_key: str
@@ -72,7 +72,7 @@ class Block(msgspec.Struct, array_like=True):
 class Index(msgspec.Struct, omit_defaults=True):
     """The last line of a part's index file. The lines before it are `RowTypes`."""
 
-    blocks: list[Block]
+    blocks: list[PartBlock]
     footer: Span | None = None
     last_key: str = ""
     """Like a block's `first_key`, for the part's last row."""

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from spillmr.codec.cells import is_container
 from spillmr.errors import DamagedError, JobError
-from spillmr.names import distinct_names
+from spillmr.job.names import distinct_names
 from spillmr.results.table import Field, Side, Table, agreed_names
 
 
-class Holds(msgspec.Struct):
+class ColumnContents(msgspec.Struct):
     """What one column holds."""
 
     shapes: set[str] = set()
@@ -28,7 +28,7 @@ class Holds(msgspec.Struct):
     """Whether there is an aware datetime or a Decimal that is not finite."""
     beyond_int64: bool = False
 
-    def add(self, other: "Holds") -> None:
+    def add(self, other: "ColumnContents") -> None:
         self.shapes |= other.shapes
         self.digits, self.scale = max(self.digits, other.digits), max(self.scale, other.scale)
         self.unusual |= other.unusual
@@ -76,7 +76,7 @@ class Holds(msgspec.Struct):
 
 
 class SideSurvey(msgspec.Struct):
-    columns: list[Holds] = []
+    columns: list[ColumnContents] = []
     names: list[str] | None = None
 
     def add(self, other: "SideSurvey") -> None:
@@ -90,7 +90,7 @@ class SideSurvey(msgspec.Struct):
             holds.observe(field, measure)
 
     def _widen(self, width: int, names: list[str] | None) -> None:
-        self.columns += [Holds() for _ in range(width - len(self.columns))]
+        self.columns += [ColumnContents() for _ in range(width - len(self.columns))]
         self.names = agreed_names(self.names, names)
 
     def column_names(self, default: str) -> list[str]:

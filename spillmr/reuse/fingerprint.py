@@ -9,10 +9,10 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from spillmr.errors import InputError, UsageError
-from spillmr.job import Job, parameters
+from spillmr.job.base import Job, parameters
 from spillmr.reuse.code import note_package_of
 from spillmr.reuse.uses import LATER, MAP, Use, Uses, versions_now
-from spillmr.reuse.walk import Survey
+from spillmr.reuse.walk import Inventory
 
 _REDUCING = {"reducer", "reduce_batch", "reduce_stream", "finish_batch"}
 _IN_EVERY_RUN = {"__init__", "prepare", "steps", "source", "deliver", "teardown"}
@@ -32,34 +32,34 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint_of(job: Job, steps: list[Job], partitioner: object = None) -> Fingerprint:
-    survey, uses = Survey(late=_REDUCING | _IN_EVERY_RUN), {}
+    inventory, uses = Inventory(late=_REDUCING | _IN_EVERY_RUN), {}
     for each in (job, *steps):
         note_package_of(each)
-    survey.add(steps, "first", "the job", [steps[0], partitioner])
-    _walk(survey)
-    uses[MAP] = _uses_found(survey)
-    survey.names |= _REDUCING
-    survey.add(steps, "later", "the job's steps", steps)
-    _walk(survey)
-    uses[LATER] = _uses_found(survey)
-    survey.add(steps, "all", "the job", job)
-    _walk(survey, everything=True)
+    inventory.add(steps, "first", "the job", [steps[0], partitioner])
+    _walk(inventory)
+    uses[MAP] = _uses_found(inventory)
+    inventory.names |= _REDUCING
+    inventory.add(steps, "later", "the job's steps", steps)
+    _walk(inventory)
+    uses[LATER] = _uses_found(inventory)
+    inventory.add(steps, "all", "the job", job)
+    _walk(inventory, everything=True)
     declared = versions_now(Use("tree", path) for path in declared_paths([job, *steps]))
-    values = {Use("value", label): found for label, found in survey.digests.items()}
-    return Fingerprint(declared | values, uses, survey.caches)
+    values = {Use("value", label): found for label, found in inventory.digests.items()}
+    return Fingerprint(declared | values, uses, inventory.caches)
 
 
-def _walk(survey: Survey, everything: bool = False) -> None:
+def _walk(inventory: Inventory, everything: bool = False) -> None:
     try:
-        survey.walk(everything)
+        inventory.walk(everything)
     except RecursionError:
         raise UsageError("the job holds data nested too deeply to fingerprint") from None
 
 
-def _uses_found(survey: Survey) -> Uses:
-    named = (Use("named", path) for path in files_named_in(survey.texts, survey.folders))
-    found = [*survey.held, *survey.asked, *named]
-    survey.held, survey.asked, survey.texts = [], [], {}
+def _uses_found(inventory: Inventory) -> Uses:
+    named = (Use("named", path) for path in files_named_in(inventory.texts, inventory.folders))
+    found = [*inventory.held, *inventory.asked, *named]
+    inventory.held, inventory.asked, inventory.texts = [], [], {}
     return versions_now(use._replace(in_main=True) for use in found)
 
 
@@ -106,13 +106,13 @@ def state_of(job: Job, began: float) -> tuple[Uses, Uses]:
     Returns the digests of those values, and the uses of the files and connections among them. A
     reading of `time.monotonic` since `setup` `began` is left out: it only times something.
     """
-    survey = Survey(late=_IN_EVERY_RUN)
-    survey.add(job, "job", "the job", job)
-    _walk(survey)
+    inventory = Inventory(late=_IN_EVERY_RUN)
+    inventory.add(job, "job", "the job", job)
+    _walk(inventory)
     # A cluster makes these absolute, and the fingerprint has them.
     paths = {f"self.{each.name}" for each in parameters(job) if issubclass(each.type, PurePath)}
     now, members = time.monotonic(), vars(job).items()
     timers = {f"self.{name}" for name, v in members if type(v) is float and began <= v <= now}
-    labels = survey.digests.keys() - survey.code_labels - paths - timers - {"the job"}
-    state = {Use("state", label): survey.digests[label] for label in sorted(labels)}
-    return state, versions_now(survey.held)
+    labels = inventory.digests.keys() - inventory.code_labels - paths - timers - {"the job"}
+    state = {Use("state", label): inventory.digests[label] for label in sorted(labels)}
+    return state, versions_now(inventory.held)

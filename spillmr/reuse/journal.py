@@ -16,8 +16,8 @@ from typing import Any
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 import spillmr
-from spillmr import fs
 from spillmr.reuse.uses import Uses, merged
+from spillmr.system import fs
 
 FILE_NAME = "journal"
 _HEADER = struct.Struct("<QQ")  # An entry's size and checksum.

@@ -16,14 +16,17 @@ from pathlib import PurePath
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Self
 
-from spillmr import fs
 from spillmr.reuse import bytecode
 from spillmr.reuse.code import is_jobs_file, loaded_code
 from spillmr.reuse.uses import Use, Uses, merged, versions_now
+from spillmr.system import fs
 
 MOST_FILES = 10_000
 
-_ENGINE = ("spillmr.engine", "spillmr.api", "spillmr.inputs")
+_ENGINE = tuple(
+    f"spillmr.{package}."
+    for package in ("api", "engine", "schedulers", "tasks", "operators", "inputs", "job")
+)
 """What lies beneath these is the engine's doing. `open_result` is the job's."""
 _ENGINES_LIBRARIES = {"spillmr", "cloudpickle", "lz4", "msgspec", "numpy", "pyarrow", "xxhash"}
 _CHORES = {"logging", "warnings", "traceback", "linecache", "tempfile", "loguru", "structlog"}

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import xxhash
 
-from spillmr import fs
-from spillmr.units import MIB
-from spillmr.workspace import ROOT_NAME
+from spillmr.system import fs
+from spillmr.system.units import MIB
+from spillmr.system.workspace import ROOT_NAME
 
 MAP, LATER = "map", "later"
 """The two scopes of a use: the first step's map tasks, and all that follows them."""

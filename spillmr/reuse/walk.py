@@ -29,7 +29,7 @@ from typing import Any
 
 import xxhash
 
-from spillmr.job import Job, TaskContext
+from spillmr.job.base import Job, TaskContext
 from spillmr.reuse import bytecode
 from spillmr.reuse.code import file_of, is_jobs_file
 from spillmr.reuse.observer import sqlite_uses
@@ -64,7 +64,7 @@ class Incidental(SimpleNamespace):
     """Holds what a built-in needs in its tasks but that does not shape its result."""
 
 
-class Survey:
+class Inventory:
     """Walks labelled values, and notes on the way what they say of the job's uses.
 
     A module's variables, and a job's members that are `late`, wait until some code names them.
@@ -119,19 +119,19 @@ class Survey:
 
 def digest_of(value: Any) -> str:
     """Of data, such as a pair that a mapper yields."""
-    survey = Survey()
-    return _Walk(survey, survey.seen, "", follows_code=False).digest(value)
+    inventory = Inventory()
+    return _Walk(inventory, inventory.seen, "", follows_code=False).digest(value)
 
 
 class _Walk:
     def __init__(
         self,
-        survey: Survey,
+        inventory: Inventory,
         seen: ChainMap[int, tuple[str, object]],
         label: str,
         follows_code: bool = True,
     ) -> None:
-        self._survey, self._seen, self._label = survey, seen, label
+        self._inventory, self._seen, self._label = inventory, seen, label
         self._follows_code = follows_code
         self._hasher = xxhash.xxh3_128()
         self._objects = 0
@@ -147,8 +147,8 @@ class _Walk:
         kind = type(value)
         if kind in _ATOMS:
             self._write(repr(value))
-            if kind is str and len(self._survey.texts) < _MOST_TEXTS and len(value) < 4096:
-                self._survey.texts[value] = None
+            if kind is str and len(self._inventory.texts) < _MOST_TEXTS and len(value) < 4096:
+                self._inventory.texts[value] = None
         elif kind is int:
             self._write(hex(value))  # Python refuses to write a long one in decimal.
         elif kind in (bytes, bytearray, pickle.PickleBuffer):
@@ -196,7 +196,7 @@ class _Walk:
             return [str(value)]
         if hasattr(type(value), "__get__") and hasattr(value, "__wrapped__"):
             if hasattr(value, "cache_clear") and is_jobs_file(_file_of_function(value.__wrapped__)):
-                self._survey.caches.append(value)
+                self._inventory.caches.append(value)
             return [type(value), value.__wrapped__, _public(getattr(value, "__dict__", {}))]
         return self._object_parts(value)
 
@@ -210,14 +210,14 @@ class _Walk:
             return
         label = f"{self._label} {self._objects}"
         yield sorted(
-            _Walk(self._survey, self._seen.new_child(), label, self._follows_code).digest(item)
+            _Walk(self._inventory, self._seen.new_child(), label, self._follows_code).digest(item)
             for item in items
         )
 
     def _module_parts(self, module: ModuleType) -> list[Any]:
         if is_jobs_file(file_of(module)):
             for name, value in _public(vars(module)).items():
-                self._survey.add(module, name, name, value, waits=True)
+                self._inventory.add(module, name, name, value, waits=True)
         return [module.__name__]
 
     def _function_parts(self, function: FunctionType) -> list[Any]:
@@ -227,13 +227,13 @@ class _Walk:
                 cells[name] = cell.cell_contents
         if not is_jobs_file(code.co_filename):
             return [function.__module__, function.__qualname__, cells]
-        survey, names, variables = self._survey, bytecode.names_in(code), function.__globals__
+        inventory, names, variables = self._inventory, bytecode.names_in(code), function.__globals__
         used = {name: variables[name] for name in sorted(names & variables.keys())}
         for name, value in used.items():
-            survey.add(variables, name, name, value)
-        survey.names |= names
-        survey.folders[os.path.dirname(code.co_filename)] = None
-        survey.asked += bytecode.uses_in(code, used | cells)
+            inventory.add(variables, name, name, value)
+        inventory.names |= names
+        inventory.folders[os.path.dirname(code.co_filename)] = None
+        inventory.asked += bytecode.uses_in(code, used | cells)
         defaults = function.__defaults__, function.__kwdefaults__
         return [code, defaults, cells, _public(vars(function))]
 
@@ -243,23 +243,23 @@ class _Walk:
         if not is_users and kind.__module__ in sys.modules:
             return [kind.__module__, kind.__qualname__, path and stamp(path)]
         for name, value in vars(kind).items():
-            waits = issubclass(kind, Job) and name in self._survey.late
-            self._survey.add(kind, name, f"{kind.__name__}.{name}", value, waits)
+            waits = issubclass(kind, Job) and name in self._inventory.late
+            self._inventory.add(kind, name, f"{kind.__name__}.{name}", value, waits)
         return [kind.__name__, kind.__bases__]
 
     def _job_parts(self, job: Job) -> list[Any]:
         for name, value in vars(job).items():
             if not isinstance(value, TaskContext | Incidental):
-                self._survey.add(job, name, f"self.{name}", value, name in self._survey.late)
+                self._inventory.add(job, name, f"self.{name}", value, name in self._inventory.late)
         return [type(job)]
 
     def _object_parts(self, value: Any) -> list[Any]:
         kind = type(value)
         if kind is BuiltinFunctionType:
-            self._survey.asked += bytecode.uses_of_function(value, self._label)
+            self._inventory.asked += bytecode.uses_of_function(value, self._label)
         package = str(kind.__module__).partition(".")[0].lstrip("_")
         if held := list(_held_by(value, package, self._label)):
-            self._survey.held += held
+            self._inventory.held += held
             return [kind]
         if kind.__name__ == "_Environ" or (package in _MACHINERY and not _is_a_logger(value)):
             return [kind]  # An observer sees which variables are read.
@@ -268,7 +268,7 @@ class _Walk:
             reduced = reduce(value) if reduce else value.__reduce_ex__(5)
         except Exception:
             if not {package, f"_{package}"} & (sys.stdlib_module_names | _OPEN_BOOKS):
-                self._survey.held.append(Use("objects", f"a {kind.__name__} in {self._label}"))
+                self._inventory.held.append(Use("objects", f"a {kind.__name__} in {self._label}"))
             return [kind]
         if isinstance(reduced, str):
             return [reduced]

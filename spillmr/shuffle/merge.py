@@ -26,7 +26,7 @@ from spillmr.codec.buffers import value_reader
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import sort_rows
-from spillmr.units import KIB, MIB, clamp
+from spillmr.system.units import KIB, MIB, clamp
 
 Run: TypeAlias = Iterator[Rows]
 Position: TypeAlias = tuple[bytes, ...]
@@ -161,8 +161,8 @@ def _cut_batch(
         taken = cursor.cut(bound, inclusive=index <= rank)
         count += sum(map(len, taken))
         if bound is not None and len(bound) > 1 and (following := cursor.peek()):
-            # Under `sort_values`, a key's first spelling may be in a run whose turn is later.
-            # Each run's next row sorts after the batch, lends its spelling, and is dropped.
+            # Under `sort_values`, a key as first written may be in a run whose turn is later.
+            # Each run's next row sorts after the batch, lends its key, and is dropped.
             taken.append(following[0])
             extremes.append(following[1])
         pieces += taken

@@ -10,14 +10,14 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.concat import concat
 from spillmr.codec.key_columns import decode_keys
-from spillmr.units import MIB
+from spillmr.system.units import MIB
 
 BYTES_TO_SORT_A_ROW = 48
 """Temporary arrays that sorting needs for each row, beside the row itself."""
 CACHE_BYTES = MIB
 """What a core's own cache holds with room to spare. Work on more is several times as slow."""
 
-_KEYS, _VALUES, _SPELLING = range(3)
+_KEYS, _VALUES, _ORIGINALS = range(3)
 _BYTES_FOR_AN_ARRAY = 1024
 """Arrow's own bookkeeping, which is most of a batch of a few wide rows."""
 _LEAST_SLICE_ROWS = 16_384
@@ -29,7 +29,7 @@ def _arrays_in(kind: pa.DataType) -> int:
 
 
 class Rows:
-    """Key bytes and values, with each row's `order` among its key's and its key's `spelling`."""
+    """Key bytes and values; maybe each row's `order` among its key's, and the keys' `originals`."""
 
     def __init__(self, batch: pa.RecordBatch, size: int | None = None) -> None:
         self.batch = batch
@@ -41,10 +41,10 @@ class Rows:
         cls,
         keys: Column,
         values: Column,
-        spelling: Column | None = None,
+        originals: Column | None = None,
         order: Column | None = None,
     ) -> "Rows":
-        columns = {"key": keys, "value": values, "spelling": spelling, "order": order}
+        columns = {"key": keys, "value": values, "originals": originals, "order": order}
         present = {name: column for name, column in columns.items() if column is not None}
         return cls(pa.RecordBatch.from_arrays(list(present.values()), list(present)))
 
@@ -55,7 +55,7 @@ class Rows:
         schema = pieces[0].batch.schema
         if all(piece.batch.schema.equals(schema) for piece in pieces):
             return cls(pa.concat_batches([piece.batch for piece in pieces]))
-        spelt = any(piece.spelling is not None for piece in pieces)
+        spelt = any(piece.originals is not None for piece in pieces)
         return cls.of(
             concat([piece.keys for piece in pieces]),
             concat([piece.values for piece in pieces], widen),
@@ -76,8 +76,8 @@ class Rows:
         return self.batch.column(_VALUES)
 
     @property
-    def spelling(self) -> Column | None:
-        return self._optional("spelling")
+    def originals(self) -> Column | None:
+        return self._optional("originals")
 
     @property
     def order(self) -> Column | None:
@@ -100,7 +100,7 @@ class Rows:
         return self.batch.num_rows
 
     def decoded_keys(self) -> Column:
-        return decode_keys(self.keys, self.spelling)
+        return decode_keys(self.keys, self.originals)
 
     def slice(self, start: int, stop: int) -> "Rows":
         return Rows(self.batch.slice(start, stop - start))
@@ -110,8 +110,8 @@ class Rows:
         if values is None:
             columns = [self.take_column(at, rows) for at in range(self.batch.num_columns)]
             return Rows(pa.RecordBatch.from_arrays(columns, schema=self.batch.schema))
-        spelling = None if self.spelling is None else self.take_column(_SPELLING, rows)
-        return Rows.of(self.take_column(_KEYS, rows), values, spelling)
+        originals = None if self.originals is None else self.take_column(_ORIGINALS, rows)
+        return Rows.of(self.take_column(_KEYS, rows), values, originals)
 
     def take_column(self, position: int, rows: Numbers) -> Column:
         if len(self) == len(rows) == 1:  # One row may be very large.
@@ -143,24 +143,24 @@ class Groups:
 class SortedRows:
     """Rows in key order. Columns are gathered only when asked for, since that is the slow part.
 
-    `positions[i]` is the row that comes i-th (None if they are in order already), and `fresh[i]`
+    `positions[i]` is the row that comes i-th (None if they are in order already), and `is_first[i]`
     says whether its key differs from the one before.
     """
 
-    def __init__(self, rows: Rows, positions: Numbers | None, fresh: Numbers) -> None:
+    def __init__(self, rows: Rows, positions: Numbers | None, is_first: Numbers) -> None:
         self.rows = rows
         self.positions = positions
-        self.fresh = fresh
+        self.is_first = is_first
 
     def __len__(self) -> int:
-        return len(self.fresh)
+        return len(self.is_first)
 
     @cached_property
     def starts(self) -> Numbers:
-        return np.flatnonzero(self.fresh)
+        return np.flatnonzero(self.is_first)
 
     def groups(self) -> Groups:
-        return Groups(np.cumsum(self.fresh, dtype=np.intp) - 1, len(self.starts))
+        return Groups(np.cumsum(self.is_first, dtype=np.intp) - 1, len(self.starts))
 
     def gathered(self) -> Rows:
         return self.rows if self.positions is None else self.rows.take(self.positions)
@@ -188,12 +188,12 @@ class SortedRows:
         return self._slice(0, count)
 
     def _slice(self, start: int, stop: int) -> "SortedRows":
-        fresh = self.fresh[start:stop]
-        if not fresh[0]:
-            fresh = np.append(True, fresh[1:])
+        is_first = self.is_first[start:stop]
+        if not is_first[0]:
+            is_first = np.append(True, is_first[1:])
         if self.positions is None:
-            return SortedRows(self.rows.slice(start, start + len(fresh)), None, fresh)
-        return SortedRows(self.rows, self.positions[start:stop], fresh)
+            return SortedRows(self.rows.slice(start, start + len(is_first)), None, is_first)
+        return SortedRows(self.rows, self.positions[start:stop], is_first)
 
     def slices(self) -> Iterator["SortedRows"]:
         """Pieces that stay in the cache once gathered, yet are worth their fixed cost."""
@@ -216,4 +216,4 @@ class SortedRows:
         by_stretch = np.argsort((self.positions >> shift).astype(np.uint8), kind="stable")
         positions = np.empty(count, np.intp)
         positions[by_stretch] = np.arange(count)
-        return SortedRows(rows.take(self.positions.take(by_stretch)), positions, self.fresh)
+        return SortedRows(rows.take(self.positions.take(by_stretch)), positions, self.is_first)

@@ -21,9 +21,9 @@ from xxhash import xxh3_64_intdigest
 from spillmr.codec.buffers import value_reader
 from spillmr.codec.columns import cut_by_size
 from spillmr.errors import DamagedError
-from spillmr.policies import Store
+from spillmr.job.policies import Store
 from spillmr.shuffle.rows import BYTES_TO_SORT_A_ROW, Rows
-from spillmr.units import MIB
+from spillmr.system.units import MIB
 
 INDEXED_KEY_BYTES = 256
 """An index keeps this much of a block's first key: a lower bound of the block's keys."""

@@ -41,77 +41,77 @@ def sort_rows(rows: Rows, runs: int | None = None, shared: int = 0) -> SortedRow
     """
     if runs == 1:
         return in_order(rows)
-    positions, fresh = sort_bytes(rows.keys, runs, shared)
+    positions, is_first = sort_bytes(rows.keys, runs, shared)
     if (order := rows.order) is not None:
-        if (spelling := rows.spelling) is not None:
-            spelling = _spell_as_first(spelling, positions, fresh)
-            rows = Rows.of(rows.keys, rows.values, spelling, order)
-        refine(order, positions, fresh.copy(), runs)
-    return SortedRows(rows, positions, fresh)
+        if (originals := rows.originals) is not None:
+            originals = _as_first_written(originals, positions, is_first)
+            rows = Rows.of(rows.keys, rows.values, originals, order)
+        refine(order, positions, is_first.copy(), runs)
+    return SortedRows(rows, positions, is_first)
 
 
 def in_order(rows: Rows) -> SortedRows:
     """Rows that are known to be sorted."""
-    fresh = np.ones(len(rows), bool)
-    fresh[1:] = _differs_from_previous(rows.keys)
-    return SortedRows(rows, None, fresh)
+    is_first = np.ones(len(rows), bool)
+    is_first[1:] = _differs_from_previous(rows.keys)
+    return SortedRows(rows, None, is_first)
 
 
 def sort_bytes(column: Column, runs: int | None = None, shared: int = 0) -> tuple[Numbers, Numbers]:
     """The positions that sort a binary column, and where each distinct value then starts."""
-    positions, fresh = np.arange(len(column)), np.zeros(len(column), bool)
-    fresh[:1] = True
-    refine(column, positions, fresh, runs, shared, untouched=True)
-    return positions, fresh
+    positions, is_first = np.arange(len(column)), np.zeros(len(column), bool)
+    is_first[:1] = True
+    refine(column, positions, is_first, runs, shared, untouched=True)
+    return positions, is_first
 
 
-def _spell_as_first(spelling: Column, positions: Numbers, fresh: Numbers) -> Column:
-    """Give every row its key's first spelling, before sorting by order loses which that was."""
-    if fresh.all():
-        return spelling
+def _as_first_written(originals: Column, positions: Numbers, is_first: Numbers) -> Column:
+    """Give every row its key as first written, before sorting by order loses which that was."""
+    if is_first.all():
+        return originals
     first_of_row = np.empty_like(positions)
-    first_of_row[positions] = positions[fresh][np.cumsum(fresh) - 1]
-    return buffers.take(spelling, first_of_row)
+    first_of_row[positions] = positions[is_first][np.cumsum(is_first) - 1]
+    return buffers.take(originals, first_of_row)
 
 
 def refine(
     column: Column,
     positions: Numbers,
-    fresh: Numbers,
+    is_first: Numbers,
     runs: int | None = None,
     depth: int = 0,
     untouched: bool = False,
 ) -> None:
-    """Sort each class of `positions` (one starts at each `fresh`) by `column`, in place."""
+    """Sort each class of `positions` (one starts at each `is_first`) by `column`, in place."""
     data = buffers.bytes_of(column)
     starts, lengths = buffers.starts_and_lengths(column)
-    tied: Numbers | slice = slice(None) if untouched else np.flatnonzero(_in_a_tie(fresh))
+    tied: Numbers | slice = slice(None) if untouched else np.flatnonzero(_in_a_tie(is_first))
     for round_number in range(_ROUNDS):
         rows = positions[tied]
         if len(rows) < FEW_ROWS:
             break
         whole = untouched and not round_number
         begin, left = (starts, lengths) if whole else (starts[rows], lengths[rows])
-        classes = None if whole else np.cumsum(fresh[tied], dtype=np.uint64)
+        classes = None if whole else np.cumsum(is_first[tied], dtype=np.uint64)
         if _share_a_word(data, begin, left, depth):
             depth = max(depth, _common_prefix(column if whole else buffers.take(column, rows)))
         rest = left - depth if depth else left
         narrow = whole and _few_tie_when_narrow(data[depth:], begin, rest)
-        moves, fresh[tied], used = _sort_round(data[depth:], begin, rest, classes, runs, narrow)
+        moves, is_first[tied], used = _sort_round(data[depth:], begin, rest, classes, runs, narrow)
         positions[tied] = moves if whole else rows.take(moves)
         depth += used
         if left.max() <= depth:
             return
-        unsettled = np.flatnonzero(_in_a_tie(fresh[tied]))
+        unsettled = np.flatnonzero(_in_a_tie(is_first[tied]))
         unsettled = unsettled[left.take(moves.take(unsettled)) > depth]
         tied = unsettled if isinstance(tied, slice) else tied[unsettled]
-        tied = tied[_in_a_mixed_class(column, positions[tied], fresh[tied])]
-    _compare_and_sort(column, positions, fresh, tied)
+        tied = tied[_in_a_mixed_class(column, positions[tied], is_first[tied])]
+    _compare_and_sort(column, positions, is_first, tied)
 
 
-def _in_a_tie(fresh: Numbers) -> Numbers:
-    tied = ~fresh
-    tied[:-1] |= ~fresh[1:]
+def _in_a_tie(is_first: Numbers) -> Numbers:
+    tied = ~is_first
+    tied[:-1] |= ~is_first[1:]
     return tied
 
 
@@ -119,15 +119,15 @@ def _differs_from_previous(column: Column) -> Numbers:
     return pc.not_equal(column[1:], column[:-1]).to_numpy(zero_copy_only=False)
 
 
-def _in_a_mixed_class(column: Column, rows: Numbers, fresh: Numbers) -> Numbers | slice:
+def _in_a_mixed_class(column: Column, rows: Numbers, is_first: Numbers) -> Numbers | slice:
     """Which rows are in a class that is more than one value repeated."""
     sample = slice(len(rows) // 2, len(rows) // 2 + FEW_ROWS)
     if len(rows) < FEW_ROWS or (
         _differs_from_previous(buffers.take(column, rows[sample])).mean() > 0.9
     ):
         return slice(None)
-    differs = _differs_from_previous(buffers.take(column, rows)) & ~fresh[1:]
-    classes = np.cumsum(fresh, dtype=np.intp)
+    differs = _differs_from_previous(buffers.take(column, rows)) & ~is_first[1:]
+    classes = np.cumsum(is_first, dtype=np.intp)
     mixed = np.zeros(classes[-1] + 1, bool)
     mixed[classes[1:][differs]] = True
     return mixed.take(classes)
@@ -152,8 +152,8 @@ def _few_tie_when_narrow(data: Numbers, starts: Numbers, lengths: Numbers) -> bo
     # So many rows hold 8 pairs that tie, for each row that the average row ties with.
     draws = np.arange(4 * math.isqrt(len(starts)), dtype=np.uint64)
     sample = np.unique(mix(mix(draws, 0), 0) % len(starts)).view(np.intp)
-    moves, fresh, used = _sort_round(data, starts[sample], lengths[sample], None, None, True)
-    return int(np.count_nonzero(lengths[sample][moves][~fresh] > used)) <= 1
+    moves, is_first, used = _sort_round(data, starts[sample], lengths[sample], None, None, True)
+    return int(np.count_nonzero(lengths[sample][moves][~is_first] > used)) <= 1
 
 
 def _sort_round(
@@ -181,9 +181,9 @@ def _sort_round(
         code |= (np.minimum(lengths, high) - low).astype(np.uint64)
 
     moves, ordered = _sort_integers(code, runs)
-    fresh = np.ones(count, bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=fresh[1:])
-    return moves, fresh, used
+    is_first = np.ones(count, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    return moves, is_first, used
 
 
 def _sort_integers(code: Numbers, runs: int | None) -> tuple[Numbers, Numbers]:
@@ -279,14 +279,14 @@ def _next_words(
 
 
 def _compare_and_sort(
-    column: Column, positions: Numbers, fresh: Numbers, tied: Numbers | slice
+    column: Column, positions: Numbers, is_first: Numbers, tied: Numbers | slice
 ) -> None:
     rows = positions[tied]
     if len(rows) < 2:
         return
     values = buffers.take(column, rows)
-    table = pa.RecordBatch.from_arrays([np.cumsum(fresh[tied]), values], ["class", "value"])
+    table = pa.RecordBatch.from_arrays([np.cumsum(is_first[tied]), values], ["class", "value"])
     moves = pc.sort_indices(table, [("class", "ascending"), ("value", "ascending")]).to_numpy()
     moves = moves.view(np.int64)
     positions[tied] = rows.take(moves)
-    fresh[tied] |= np.append(True, _differs_from_previous(buffers.take(values, moves)))
+    is_first[tied] |= np.append(True, _differs_from_previous(buffers.take(values, moves)))

@@ -157,7 +157,7 @@ class Spiller:
             self.spills.append(self._storage.write(self._runs(batch)))
 
     def _is_worth_combining(self, batch: SortedRows) -> bool:
-        return bool(np.count_nonzero(batch.fresh) <= _COMBINING_PAYS_BELOW * len(batch))
+        return bool(np.count_nonzero(batch.is_first) <= _COMBINING_PAYS_BELOW * len(batch))
 
     def _runs(self, batch: SortedRows) -> Iterator[Iterator[Rows]]:
         positions = np.arange(len(batch)) if batch.positions is None else batch.positions

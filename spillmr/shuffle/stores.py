@@ -1,9 +1,9 @@
-"""The built-in places for spills. `spillmr.policies.Store` is what they have in common."""
+"""The built-in places for spills. `spillmr.job.policies.Store` is what they have in common."""
 
 import os
 from collections.abc import Iterable
 
-from spillmr import fs
+from spillmr.system import fs
 
 
 class LocalDisk:

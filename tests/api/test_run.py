@@ -333,7 +333,8 @@ def test_a_typed_job_passes_mypy(tmp_path):
         from pathlib import Path
 
         import spillmr
-        from spillmr.builtins import Aggregate, Sort
+        from spillmr.builtins import Aggregate
+        from spillmr.builtins import Sort
         from spillmr.testing import check_combiner, run_job
 
         class Words(spillmr.Job):
@@ -413,7 +414,11 @@ def test_a_jobs_own_error_class_is_reported_like_any_other():
 def test_running_a_built_in_imports_neither_numpy_nor_pyarrow_in_the_caller():
     program = """
 import sys, spillmr
-from spillmr.builtins import Aggregate, Join, Sort, Streaming, WordCount
+from spillmr.builtins import Aggregate
+from spillmr.builtins import Join
+from spillmr.builtins import Sort
+from spillmr.builtins import Streaming
+from spillmr.builtins import WordCount
 print(list(spillmr.run(WordCount(), sys.argv[1])), {"numpy", "pyarrow"} & set(sys.modules))
 """
     assert python("-c", program, write("in.txt", TEXT)) == f"{COUNTS} set()\n"

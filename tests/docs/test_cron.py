@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import spillmr
-from spillmr.engine.budget import FORKED_WORKER, Budget
-from spillmr.units import parse_size
+from spillmr.system.budget import FORKED_WORKER, Budget
+from spillmr.system.units import parse_size
 from tests.docs.pages import blocks_in, read
 from tests.running import write
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-import runpy
+import tomllib
 
 import click
 import pytest
@@ -10,7 +10,7 @@ import pytest
 import spillmr
 from spillmr.builtins import SUMMARIES
 from spillmr.cli import commands
-from spillmr.job import TaskContext
+from spillmr.job.base import TaskContext
 from tests.docs.pages import PAGES, prose_in, read, section
 from tests.support import ROOT, cli
 
@@ -111,7 +111,8 @@ def test_every_statistic_is_explained():
 
 
 def test_the_layers_shown_are_those_checked():
-    checked = runpy.run_path(str(ROOT / "scripts" / "check_layers.py"))["LAYERS"]
+    contracts = tomllib.loads(read("pyproject.toml"))["tool"]["importlinter"]["contracts"]
+    checked = [tuple(layer.split(" | ")) for layer in contracts[0]["layers"]]
     rows = rows_in(section("docs/architecture.md", "Layers"))[1:]
     shown = [tuple(row[0].strip().replace("`", "").lower().split(", ")) for row in rows]
-    assert shown == list(checked[1:])
+    assert shown == checked[1:]

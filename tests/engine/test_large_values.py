@@ -11,10 +11,10 @@ import pytest
 
 import spillmr
 from spillmr.builtins.sort import Sort
-from spillmr.engine.budget import Budget
-from spillmr.engine.groups import GroupBatch, slices_of
 from spillmr.errors import MemoryLimitError
-from spillmr.units import format_size
+from spillmr.operators.groups import GroupBatch, slices_of
+from spillmr.system.budget import Budget
+from spillmr.system.units import format_size
 from tests.running import run, write
 from tests.support import cli
 

@@ -4,10 +4,10 @@ import pytest
 
 import spillmr
 from spillmr.builtins.sort import Sort
-from spillmr.engine.events import Reporter
 from spillmr.engine.monitor import Monitor
-from spillmr.engine.tasks import Report
-from spillmr.units import MIB
+from spillmr.schedulers.events import Reporter
+from spillmr.system.units import MIB
+from spillmr.tasks.task import Report
 
 
 def warnings(job, bulkiest, peaks):

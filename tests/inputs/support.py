@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import spillmr
 from spillmr.errors import InputError
-from spillmr.inputs.batch import Wanted
+from spillmr.inputs.batch import ReadRequest
 from spillmr.inputs.paths import Lister
 from spillmr.inputs.reading import Reading
 from spillmr.inputs.records import read_batches
@@ -49,7 +49,7 @@ def read_cut(path, cuts, block=1 << 16, limit=1 << 24, **reading):
     """Each record with its place, when the file is split at these bytes."""
     (file,) = Lister(False, None, []).files(path, Reading(directory=os.getcwd(), **reading))
     splits = [Split(file, *edges) for edges in pairwise([0, *cuts, file.size])]
-    batches = read_batches(splits, Wanted(False, Limits(block, limit), _refuse))
+    batches = read_batches(splits, ReadRequest(False, Limits(block, limit), _refuse))
     return [
         (record, int(str(batch.place(at)).rpartition(" ")[2]))
         for batch, _ in batches

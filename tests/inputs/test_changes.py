@@ -13,7 +13,7 @@ import spillmr
 from spillmr.builtins import WordCount
 from spillmr.errors import InputError
 from spillmr.inputs import changes
-from spillmr.inputs.batch import Wanted
+from spillmr.inputs.batch import ReadRequest
 from spillmr.inputs.paths import Lister
 from spillmr.inputs.reading import Reading
 from spillmr.inputs.records import read_batches
@@ -175,7 +175,7 @@ def test_a_half_written_last_record_is_left_out_at_any_cut(form, before, added, 
         append("t", added)
         edges = [(0, cut), (cut, file.size)] if file.can_be_cut else [(0, file.size)]
         splits = [Split(file, start, end) for start, end in edges if start < end]
-        batches = read_batches(splits, Wanted(False, Limits(1000, 1000), None))
+        batches = read_batches(splits, ReadRequest(False, Limits(1000, 1000), None))
         assert [record for batch, _ in batches for record in batch.records] == expected
 
 

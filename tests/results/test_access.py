@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from spillmr import fs
 from spillmr.errors import OutputError
+from spillmr.system import fs
 from tests.running import run, write
 from tests.unprivileged import cli_without
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 
 import spillmr
-from spillmr import fs
 from spillmr.errors import InputError, OutputError, UsageError
+from spillmr.system import fs
 from tests.engine.faults import contents
 from tests.running import run, write
 from tests.support import cli
 
 KILLED_BETWEEN_RENAMES = """
 import os, spillmr
-from spillmr import fs
+from spillmr.system import fs
 
 def rename(old, new, rename=os.rename):
     rename(old, new)

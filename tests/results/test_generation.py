@@ -10,10 +10,10 @@ import sys
 import pytest
 
 import spillmr
-from spillmr import fs
 from spillmr.errors import DamagedError
 from spillmr.results import generation
-from spillmr.results.verify import problems
+from spillmr.results.read.verify import problems
+from spillmr.system import fs
 from tests.running import run, write
 from tests.support import SPILLMR, cli
 
@@ -42,7 +42,7 @@ def pairs(tag, rows=300):
 def test_every_way_of_reading_gives_the_old_result(
     tiny_buffers, monkeypatch, output_format, can_exchange
 ):
-    monkeypatch.setattr("spillmr.results.result._READ_WITHOUT_ARROW", 0)
+    monkeypatch.setattr("spillmr.results.read.result._READ_WITHOUT_ARROW", 0)
     if not can_exchange:
         monkeypatch.setattr(fs, "exchange", lambda *_: False)
     publish("old", output_format=output_format, reducers=3)

@@ -9,7 +9,7 @@ import pytest
 import spillmr
 from spillmr.codec.keys import hash_partition
 from spillmr.results.manifest import Manifest, Part
-from spillmr.results.verify import problems
+from spillmr.results.read.verify import problems
 from tests.oracle import assert_same
 from tests.support import ROOT, cli
 

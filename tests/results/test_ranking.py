@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from spillmr.codec.columns import to_column
-from spillmr.results import ranking
-from spillmr.results.writer import Pairs
+from spillmr.results.read import ranking
+from spillmr.results.write.writer import Pairs
 
 KINDS = {
     "ints": (lambda n: n - 20, to_column),

@@ -15,8 +15,8 @@ import pandas as pd
 import pytest
 
 import spillmr
-from spillmr.results import result as result_module
-from spillmr.results.verify import problems
+from spillmr.results.read import result as result_module
+from spillmr.results.read.verify import problems
 from tests import samples
 from tests.oracle import assert_same, map_reduce, rank
 from tests.samples import KEYS, VALUES, in_stretches, run_pairs

@@ -33,10 +33,12 @@ SHAPES = {
 
 
 def assert_sorts_stably(keys, runs=None):
-    positions, fresh = sort.sort_bytes(pa.array([b"sliced off", *keys], pa.binary())[1:], runs)
+    positions, is_first = sort.sort_bytes(pa.array([b"sliced off", *keys], pa.binary())[1:], runs)
     assert positions.tolist() == sorted(range(len(keys)), key=keys.__getitem__)
     ordered = sorted(keys)
-    assert fresh.tolist() == [at == 0 or key != ordered[at - 1] for at, key in enumerate(ordered)]
+    assert is_first.tolist() == [
+        at == 0 or key != ordered[at - 1] for at, key in enumerate(ordered)
+    ]
 
 
 @pytest.mark.parametrize(("few_rows", "in_cache"), [(4, 200), (sort.FEW_ROWS, 1 << 15)])

@@ -1,0 +1,240 @@
+"""The steps that `aggregate` runs.
+
+Every aggregate is made of *partials* that `Sum`, `Min` and `Max` can combine: a mean is a sum and
+a count, and a decimal result also needs the most digits that any of its cells had after the point.
+Counting distinct cells takes two steps: group by key and cell, then by key.
+"""
+
+import decimal
+from collections import Counter
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillmr.builtins.cells import (
+    as_key,
+    as_keys,
+    as_text,
+    key_names,
+    listed,
+    numerals,
+)
+from spillmr.codec.buffers import Column, lengths_of
+from spillmr.codec.columns import DECIMAL_DIGITS, PICKLED, Values, fields_of, to_column, to_python
+from spillmr.codec.numerals import EXACT, to_integers
+from spillmr.codec.user_columns import for_job, from_job
+from spillmr.errors import BadCells, UsageError
+from spillmr.inputs.reading import InputFile
+from spillmr.job.aggregates import Max, Min, Sum
+from spillmr.job.base import Input, Job
+from spillmr.job.names import distinct_names
+from spillmr.job.options import Options
+
+_OPERATIONS = ("count", "sum", "min", "max", "mean", "count_distinct")
+_REDUCERS = {"min": Min, "max": Max, "min_text": Min, "max_text": Max, "scale": Max}
+
+
+class _Of(NamedTuple):
+    """An aggregate that was asked for, or a partial of one."""
+
+    operation: str
+    column: str = ""
+
+    def partials(self) -> list["_Of"]:
+        if self.operation == "mean":
+            return [_Of("sum", self.column), _Of("present", self.column)]
+        needs_scale = self.operation in ("sum", "min", "max")
+        return [self, _Of("scale", self.column)] if needs_scale else [self]
+
+
+def steps_for(job: Any) -> list[Job]:
+    plan = _Plan(key_names(job.by, "--by"), _asked(job))
+    return [_ReadRows(plan), _CountDistinct(plan)] if plan.distinct else [_ReadRows(plan)]
+
+
+def _asked(job: Job) -> list[_Of]:
+    left = {name: listed(getattr(job, name)) for name in _OPERATIONS[1:]}
+    left["count"] = [""] * bool(job.count)
+    turns = [name for name in (*job._given, *_OPERATIONS) if name in left]
+    remaining, asked = Counter(job._given), []
+    for name in turns:
+        remaining[name] -= 1
+        taken = 1 if remaining[name] > 0 else len(left[name])
+        for column in left[name][:taken]:
+            is_text = name in ("min", "max") and column.lower().endswith(":text")
+            asked.append(_Of(f"{name}_text", column[:-5]) if is_text else _Of(name, column))
+        del left[name][:taken]
+    return asked
+
+
+class _Plan:
+    def __init__(self, keys: list[str], asked: list[_Of]) -> None:
+        self.keys, self.asked = keys, asked
+        partials = dict.fromkeys(
+            partial for each in asked or [_Of("count")] for partial in each.partials()
+        )
+        self.distinct = [each for each in partials if each.operation == "count_distinct"]
+        self.partials = [each for each in partials if each not in self.distinct] or [_Of("count")]
+        self.cells = list(dict.fromkeys(each.column for each in asked if each.operation != "count"))
+        numeric = (p.column for p in self.partials if p.operation in ("sum", "min", "max"))
+        self.numeric = list(dict.fromkeys(numeric))
+        labels = (
+            "_".join(filter(None, (a.operation.removesuffix("_text"), a.column))) for a in asked
+        )
+        self.names = distinct_names([*keys, *labels], "_")
+
+
+class _Step(Job):
+    partitioner = "range"
+    _spillmr_widens = True
+
+    def __init__(self, plan: _Plan, partials: list[_Of], is_last: bool) -> None:
+        self._plan, self._partials = plan, partials
+        self.reducer = tuple(
+            _REDUCERS.get(p.operation, Sum)(of=at) for at, p in enumerate(partials)
+        )
+        if is_last:
+            self.columns = plan.names
+        else:
+            self.finish_batch = None  # type: ignore[assignment,method-assign]
+
+    def finish_batch(self, keys: Column, totals: Column) -> Iterator[Any]:
+        known = dict(zip(self._partials, fields_of(from_job(totals)), strict=True))
+        results = []
+        for each in self._plan.asked:
+            first, *more = (known[partial] for partial in each.partials())
+            finish = _mean if each.operation == "mean" else _with_scale
+            results.append(for_job(to_column(finish(first, more[0]) if more else first)))
+        yield keys, tuple(results)
+
+
+class _ReadRows(_Step):
+    def __init__(self, plan: _Plan) -> None:
+        super().__init__(plan, plan.partials, is_last=not plan.distinct)
+        self.inputs = {"": Input("table", columns=plan.keys + plan.cells, as_text=True)}
+        self._decimal_comma = self._keep_floats = False
+
+    def prepare(self, files: list[InputFile], options: Options) -> None:
+        if options.input_format in ("lines", "files"):
+            raise UsageError(f"aggregate reads tables, not {options.input_format}")
+        if options.reducers == 0:
+            raise UsageError("aggregate needs at least one reducer")
+        self._decimal_comma = options.decimal_comma
+        # Beside text, which is added exactly, a float is taken as the decimal that it prints as.
+        self._keep_floats = all(f.reading.format == "parquet" and f.kind == "file" for f in files)
+
+    def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
+        plan, width = self._plan, len(self._plan.keys)
+        position = {name: at for at, name in enumerate(plan.cells, width)}
+        numbers = self._all_numbers(batch, position)
+        values: list[Any] = []
+        for operation, name in plan.partials:
+            if operation == "count":
+                values.append(1)
+            elif operation.endswith("_text"):
+                text = as_text(batch.column(position[name]))
+                values.append(pc.if_else(lengths_of(text) > 0, text, None))
+            else:
+                cells, scales = numbers[name]
+                if operation == "present":
+                    values.append(_is_present(cells).cast(pa.int64()))
+                else:
+                    values.append(scales if operation == "scale" else for_job(cells))
+        if not plan.distinct:
+            yield as_keys(batch.columns[:width]), tuple(values)
+        for which, each in enumerate(plan.distinct):
+            keys = (
+                *map(as_key, batch.columns[:width]),
+                which,
+                as_key(batch.column(position[each.column])),
+            )
+            yield keys, (None,) * len(values) if which else tuple(values)
+
+    def _all_numbers(
+        self, batch: pa.RecordBatch, position: dict[str, int]
+    ) -> dict[str, tuple[Column, Column | None]]:
+        """Every column is read before any fails, so that one pass finds all the bad rows."""
+        numbers, failures = {}, []
+        for name in self._plan.numeric:
+            try:
+                numbers[name] = self._numbers(batch, position[name])
+            except BadCells as failure:
+                failures.append((failure.rows, failure.causes))
+        if failures:
+            rows, causes = map(np.concatenate, zip(*failures, strict=True))
+            rows, firsts = np.unique(rows, return_index=True)
+            raise BadCells(rows, causes[firsts], len(batch))
+        return numbers
+
+    def _numbers(self, batch: pa.RecordBatch, position: int) -> tuple[Column, Column | None]:
+        """A column's numbers and, unless they are all integers or floats, their scales."""
+        column = batch.column(position)
+        if pa.types.is_integer(column.type) or (
+            self._keep_floats and pa.types.is_floating(column.type)
+        ):
+            return to_column(from_job(column)), None
+        cells = numerals(batch, position, self._decimal_comma)
+        if (integers := cells.integers()) is not None:
+            return integers, None
+        exact, scales = cells.decimals()
+        return to_column(exact), pa.array(scales)
+
+
+class _CountDistinct(_Step):
+    def __init__(self, plan: _Plan) -> None:
+        super().__init__(plan, plan.partials + plan.distinct, is_last=True)
+
+    def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
+        *keys, which, cells = fields_of(batch.column("key"))
+        filled, which = lengths_of(cells) > 0, which.to_numpy()
+        ones = [(filled & (which == at)).astype(np.int64) for at in range(len(self._plan.distinct))]
+        yield as_keys(keys), (*fields_of(batch.column("value")), *ones)
+
+
+def _is_present(numbers: Column) -> Column:
+    if numbers.type == PICKLED:
+        return pa.array([number is not None for number in to_python(numbers)])
+    return numbers.is_valid()
+
+
+def _mean(totals: Column, counts: Column) -> Values:
+    """The float nearest to the exact mean."""
+    if totals.type == pa.float64():
+        return pc.divide(totals, counts.cast(pa.float64()))
+    integers = to_integers(totals, 0)
+    if integers is not None:
+        divisors = counts.to_numpy() * 10.0 ** getattr(totals.type, "scale", 0)
+        if max(int(integers.max()), -int(integers.min()), divisors.max()) < 2**53:
+            return pa.array(integers / np.maximum(divisors, 1), mask=divisors == 0)
+    pairs = zip(to_python(totals), to_python(counts), strict=True)
+    return [_quotient(total, count) if count else None for total, count in pairs]
+
+
+def _quotient(total: Any, count: int) -> float:
+    try:
+        return float(Fraction(total) / count)
+    except (OverflowError, ValueError):  # Beyond the floats, or already infinite or NaN.
+        return float(decimal.Decimal(total))
+
+
+def _with_scale(numbers: Column, scales: Column) -> Values:
+    """Each group's number with as many decimals as its own cells had: 1.50 + 2.5 is 4.00."""
+    if numbers.type in (pa.int64(), pa.float64(), pa.null()):
+        return numbers
+    scales = scales.cast(pa.int64()).fill_null(0)
+    if pa.types.is_decimal128(numbers.type):
+        used = scales.filter(numbers.is_valid()).unique().to_pylist()
+        if len(used) == 1 and used[0]:
+            return numbers.cast(pa.decimal128(DECIMAL_DIGITS, used[0]))
+    with decimal.localcontext(EXACT):
+        return list(map(_rounded, to_python(numbers), to_python(scales)))
+
+
+def _rounded(number: Any, scale: int) -> Any:
+    if number is None or isinstance(number, float):
+        return number
+    return round(decimal.Decimal(number), scale) + 0 if scale else int(number)

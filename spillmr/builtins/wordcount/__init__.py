@@ -1,0 +1,49 @@
+"""The `wordcount` built-in."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from spillmr.errors import UsageError
+from spillmr.job.aggregates import Sum
+from spillmr.job.base import Input, Job
+from spillmr.job.options import Options
+
+
+class WordCount(Job):
+    """Count words. A word starts with a letter and goes on with letters or apostrophes.
+
+    Example: spillmr run wordcount books/ -o counts/
+    """
+
+    keep_case: Annotated[bool, "Do not lower-case the words."] = False
+    pattern: Annotated[str | None, "Count this regular expression's matches in each line."] = None
+
+    inputs = {"": Input("text", share_batches=True)}
+    reducer = Sum()
+    columns = ("word", "count")
+
+    def prepare(self, files: list[Any], options: Options) -> None:
+        from spillmr.inputs.reading import read_all_as
+
+        if options.input_format not in (None, "lines", "files"):
+            raise UsageError(f"wordcount reads text, not {options.input_format}")
+        try:
+            re.compile(self.pattern or "")
+        except re.error as error:
+            raise UsageError(f"--pattern is not a valid regular expression: {error}") from None
+        self._whole_files = options.input_format == "files"
+        if self.pattern is not None:
+            read_all_as(files, whole_lines=True)
+
+    def map_stream(self, path: str, batches: Iterator[Any]) -> Iterator[Any]:
+        from spillmr.builtins.wordcount.matches import matches
+        from spillmr.builtins.wordcount.words import TokenCounter
+
+        texts = (batch.column(0) for batch in batches)
+        if self.pattern is None:
+            yield from TokenCounter(self.keep_case, self.context.memory).count(texts)
+            return
+        for text in texts:
+            for found in matches(re.compile(self.pattern), text, by_line=not self._whole_files):
+                yield list(found if self.keep_case else map(str.lower, found)), 1

@@ -1,0 +1,73 @@
+"""Records of the formats that have no columns: `lines`, `bytes`, `text` and `files`."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+
+import pyarrow as pa
+
+from spillmr.codec import buffers
+from spillmr.codec.delimited import NEWLINE, count_byte, split_lines
+from spillmr.inputs.batch import Batch, record_batch
+from spillmr.inputs.places import Place
+from spillmr.inputs.splits import Text
+from spillmr.system.units import MIB
+
+_LONG = MIB
+
+
+def with_plain_endings(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def terminated(data: bytes) -> bytes:
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+class LongRecords:
+    """Records that are made one at a time, since a str may take four times its UTF-8."""
+
+    def __init__(self, data: bytes, kind: str) -> None:
+        self._data, self._kind, self.nbytes = data, kind, len(data)
+        self.count = data.count(b"\n") if kind in ("lines", "bytes") else 1
+
+    def __iter__(self) -> Iterator[str | bytes]:
+        data, start = self._data, 0
+        for _ in range(self.count):
+            end = data.index(b"\n", start) if self._kind in ("lines", "bytes") else len(data)
+            view, start = memoryview(data)[start:end], end + 1
+            yield bytes(view) if self._kind == "bytes" else str(view, "utf-8", "surrogatepass")
+
+
+def line_batch(texts: list[Text], columnar: bool) -> Batch:
+    """One batch of the texts, which are more than one only if small files share batches."""
+    file = texts[0].first.file
+    kind = file.reading.format
+    pieces = [t.data if kind == "bytes" else with_plain_endings(t.data) for t in texts]
+    if kind != "files":
+        pieces = list(map(terminated, pieces))
+    data = b"".join(pieces)
+
+    def place(record: int) -> Place:
+        before = [0, *accumulate(count_byte(piece, NEWLINE) for piece in pieces[:-1])]
+        which = bisect_right(before, record) - 1
+        return texts[which].place_of_line(record - before[which])
+
+    if kind in ("text", "files"):
+        count = 1 if kind == "files" else count_byte(data, NEWLINE)
+        column, name = buffers.one_value(data).view(pa.string()), "text"
+    elif columnar:
+        column, name = buffers.drop_last_byte(split_lines(data)), "line"
+        column, count = column if kind == "bytes" else column.view(pa.string()), len(column)
+    if columnar:
+        return Batch(file.path, count, record_batch([column], [name], len(column)), place)
+    if len(data) > _LONG:
+        lazy = LongRecords(data, kind)
+        return Batch(file.path, lazy.count, lazy, place)
+    if kind == "bytes":
+        records: list[str] | list[bytes] = data.split(b"\n")[:-1]
+    elif kind == "lines":
+        records = data.decode("utf-8", "surrogatepass").split("\n")[:-1]
+    else:
+        records = [data.decode("utf-8", "surrogatepass")]
+    return Batch(file.path, len(records), records, place)

@@ -1,0 +1,276 @@
+"""A row group as batches of about one size, read in a quarter of a worker's share."""
+
+import mmap
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spillmr.codec.columns import cut_by_size
+from spillmr.errors import RecordTooLargeError
+from spillmr.inputs.batch import record_batch
+from spillmr.inputs.formats.parquet import footers
+from spillmr.inputs.formats.parquet.pages import Chunk, Leaf
+from spillmr.inputs.formats.parquet.unpacking import ScratchFile, unpack
+from spillmr.inputs.formats.parquet.weights import (
+    READ_BUFFER,
+    Steps,
+    Stretch,
+    dictionary_memory,
+    resident,
+    stretches,
+)
+from spillmr.system.units import MIB, clamp, format_size
+
+MOST_ROWS = 1 << 16
+_PER_ARRAY = 512
+_PER_MAPPED_LEAF = MIB // 8
+"""Touching a byte of a mapped file brings in its neighbours too."""
+
+
+class Room(NamedTuple):
+    share: int
+    batch: int
+    row: int
+    scratch: str
+
+    @property
+    def pages(self) -> int:
+        return self.share // 4
+
+    @property
+    def step(self) -> int:
+        return self.share // 8
+
+
+@dataclass
+class _Lane:
+    """Whole columns that are read together."""
+
+    chunks: list[Chunk]
+    weights: list[list[Stretch]]
+    """Each chunk's. Empty if the lane is one column that must be unpacked."""
+    memory: int
+
+
+def open_with(source: pa.NativeFile, metadata: pq.FileMetaData | None) -> pq.ParquetFile:
+    # Without pre-buffering, memory depends on a page's size and not on a row group's.
+    return pq.ParquetFile(
+        source,
+        metadata=metadata,
+        buffer_size=0 if isinstance(source, pa.BufferReader) else READ_BUFFER,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+class GroupReader:
+    """Reads some columns of a file. `RecordTooLargeError` says only what is too large."""
+
+    def __init__(
+        self, source: pa.NativeFile, parquet: pq.ParquetFile, names: list[str], room: Room
+    ) -> None:
+        self._source, self._parquet, self._room = source, parquet, room
+        self._types = {field.name: field.type for field in parquet.schema_arrow}
+        # A struct may have any number of fields, so each counts as a column.
+        structs = {name for name in names if _has_distinct_fields(self._types[name])}
+        leaves: dict[str, dict[str, list[Leaf]]] = {name: defaultdict(list) for name in names}
+        for number, (name, *rest) in enumerate(parquet.reader.column_paths):
+            if name in leaves:
+                leaf = Leaf.of(number, parquet.schema.column(number))
+                leaves[name][rest[0] if name in structs else ""].append(leaf)
+        self._columns = [column for fields in leaves.values() for column in fields.values()]
+        self._slight = room.step // max(sum(map(len, self._columns)), 1)
+
+    def batches(self, group: int) -> Iterator[pa.RecordBatch]:
+        metadata = self._parquet.metadata.row_group(group)
+        rows, lanes = metadata.num_rows, self._lanes(metadata)
+        if not lanes:
+            for start in range(0, rows, MOST_ROWS):
+                yield record_batch([], [], min(rows - start, MOST_ROWS))
+        elif len(lanes) == 1:
+            yield from self._sized(self._read(lanes[0], group, self._room.batch), self._room.batch)
+        else:
+            yield from self._sized(self._through_scratch(lanes, group), self._room.batch)
+
+    def _lanes(self, group: pq.RowGroupMetaData) -> list[_Lane]:
+        lanes, room = [_Lane([], [], 0)], self._room.pages
+        for leaves in self._columns:
+            chunks = [Chunk.of(leaf, group.column(leaf.number), self._source) for leaf in leaves]
+            column = _Lane(chunks, [], sum(resident(chunk, self._slight) for chunk in chunks))
+            if column.memory <= room:
+                self._weigh(column, group.num_rows)
+            if column.memory > room:
+                lanes.insert(0, _Lane(chunks, [], column.memory))
+            elif lanes[-1].memory + column.memory > room:
+                lanes.append(column)
+            else:
+                lanes[-1].chunks += chunks
+                lanes[-1].weights += column.weights
+                lanes[-1].memory += column.memory
+        return [lane for lane in lanes if lane.chunks]
+
+    def _weigh(self, column: _Lane, rows: int) -> None:
+        heavy = min(self._room.step // 2 // len(column.chunks), self._room.row)
+        for chunk in column.chunks:
+            weights = stretches(chunk, rows, self._slight, heavy)
+            self._check_row(max((stretch.largest_row for stretch in weights), default=0))
+            column.weights.append(weights)
+            column.memory += max((stretch.lump for stretch in weights), default=0)
+
+    def _check_row(self, size: int) -> None:
+        if size > self._room.row:
+            raise RecordTooLargeError(f"a row takes {format_size(size)}")
+
+    def _read(self, lane: _Lane, group: int, size: int) -> Iterator[pa.RecordBatch]:
+        if lane.weights:
+            return self._steps(self._parquet, group, lane, size, lambda: None)
+        return self._unpacked(lane.chunks, self._parquet.metadata.row_group(group).num_rows, size)
+
+    def _steps(
+        self, parquet: pq.ParquetFile, group: int, lane: _Lane, size: int, rest: Callable[[], None]
+    ) -> Iterator[pa.RecordBatch]:
+        """Pieces of about `size`, but smaller wherever the rows ahead may be much heavier."""
+        steps, rows = (
+            Steps(lane.weights, self._room.step),
+            parquet.metadata.row_group(group).num_rows,
+        )
+        per_row = sum(chunk.size + 8 * chunk.values for chunk in lane.chunks) / rows
+        leaves, row = [chunk.leaf.number for chunk in lane.chunks], 0
+        while row < rows:
+            step = steps.at(row, clamp(int(size / per_row), 1, min(rows - row, MOST_ROWS)))
+            if not row:
+                pieces = parquet.reader.iter_batches(step, [group], leaves, use_threads=False)
+            parquet.reader.set_batch_size(step)  # Arrow looks it up before each batch.
+            if (piece := next(pieces, None)) is None:
+                raise ValueError("a row group has fewer rows than the footer says")
+            rest()
+            row, per_row = row + len(piece), piece.get_total_buffer_size() / len(piece) + 8
+            yield piece
+            del piece
+
+    def _unpacked(self, chunks: list[Chunk], rows: int, size: int) -> Iterator[pa.RecordBatch]:
+        room = self._room
+        with ScratchFile(room.scratch) as file:
+            file.write(footers.MAGIC)
+            kept = room.pages // 2 // len(chunks)
+            chunks = [unpack(chunk, file, room.scratch, room.share // 2, kept) for chunk in chunks]
+            memory = sum(dictionary_memory(chunk) + _PER_MAPPED_LEAF for chunk in chunks)
+            lane = _Lane(chunks, [], memory)
+            self._weigh(lane, rows)
+            if lane.memory > room.share // 2:
+                raise RecordTooLargeError(f"one column's pages take {format_size(lane.memory)}")
+            mapped = file.mapped()
+            parquet = open_with(pa.BufferReader(pa.py_buffer(mapped)), self._describe(chunks, rows))
+            yield from self._steps(
+                parquet, 0, lane, size, lambda: mapped.madvise(mmap.MADV_DONTNEED)
+            )
+
+    @cached_property
+    def _stored_schema(self) -> object:
+        return footers.schema_in(footers.read_footer(self._source))
+
+    def _describe(self, chunks: list[Chunk], rows: int) -> pq.FileMetaData:
+        extents = [footers.Extent(column.physical_type) for column in self._parquet.schema]
+        for chunk in chunks:
+            extent = footers.Extent(chunk.leaf.physical_type, chunk.values, chunk.start, chunk.size)
+            extents[chunk.leaf.number] = extent
+        notes = self._parquet.metadata.metadata
+        return footers.one_group(self._stored_schema, rows, extents, notes)
+
+    def _sized(self, pieces: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+        """The same rows, with small pieces joined and large ones cut."""
+        held: list[pa.RecordBatch] = []
+        weight = rows = 0
+        for piece in pieces:
+            more = piece.get_total_buffer_size()
+            if held and (weight + more > size or rows + len(piece) > MOST_ROWS):
+                yield _joined(held)
+                weight = rows = 0
+            if more > 2 * size:
+                for start, stop in cut_by_size(piece, size, MOST_ROWS):
+                    if stop - start == 1:
+                        self._check_row(piece.slice(start, 1).nbytes)
+                    yield piece.slice(start, stop - start)
+            else:
+                held.append(piece)
+                weight, rows = weight + more + _PER_ARRAY * piece.num_columns, rows + len(piece)
+            del piece
+            if weight >= size // 2:
+                yield _joined(held)
+                weight = rows = 0
+        if held:
+            yield _joined(held)
+
+    def _through_scratch(self, lanes: list[_Lane], group: int) -> Iterator[pa.RecordBatch]:
+        """Each lane is decoded into scratch, and then all are read back side by side."""
+        size = min(self._room.step, 8 * MIB) // len(lanes)
+        with ScratchFile(self._room.scratch) as file:
+            saved = [
+                _Saved(self._sized(self._read(lane, group, size), size), file) for lane in lanes
+            ]
+            while rows := min(lane.top_up(size // 2) for lane in saved):
+                yield self._side_by_side([lane.take(rows) for lane in saved])
+
+    def _side_by_side(self, pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
+        parts = defaultdict(list)
+        for piece in pieces:
+            for name, column in zip(piece.schema.names, piece.columns, strict=True):
+                parts[name].append(column)
+        columns = [_whole(some, self._types[name]) for name, some in parts.items()]
+        return record_batch(columns, list(parts), len(pieces[0]))
+
+
+def _has_distinct_fields(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and len(set(kind.names)) == kind.num_fields
+
+
+def _whole(parts: list[pa.Array], kind: pa.DataType) -> pa.Array:
+    """A column, from itself or from structs that each have some of its fields."""
+    if len(parts) == 1:
+        return parts[0]
+    fields = {name: part.field(name) for part in parts for name in part.type.names}
+    children = [fields[name] for name in kind.names]
+    return pa.StructArray.from_arrays(children, fields=list(kind), mask=parts[0].is_null())
+
+
+def _joined(held: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Empties `held`."""
+    batch = held[0] if len(held) == 1 else pa.concat_batches(held)
+    held.clear()
+    return batch
+
+
+class _Saved:
+    """A lane's rows, in scratch."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch], file: ScratchFile) -> None:
+        edges = array("q", [file.size])
+        for batch in batches:
+            file.write(batch.serialize())
+            edges.append(file.size)
+            schema = batch.schema
+            del batch
+        self._batches = (
+            pa.ipc.read_record_batch(pa.py_buffer(file.read(start, stop - start)), schema)
+            for start, stop in pairwise(edges)
+        )
+        self._held = next(self._batches)
+
+    def top_up(self, size: int) -> int:
+        """Hold `size` bytes if so many are left, and tell how many rows that is."""
+        while not len(self._held) or self._held.nbytes < size:
+            if (more := next(self._batches, None)) is None:
+                break
+            self._held = pa.concat_batches([self._held, more]) if len(self._held) else more
+        return len(self._held)
+
+    def take(self, rows: int) -> pa.RecordBatch:
+        taken, self._held = self._held.slice(0, rows), self._held.slice(rows)
+        return taken

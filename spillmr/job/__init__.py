@@ -1,0 +1,1 @@
+"""What a user writes, and the stages that it is compiled to."""

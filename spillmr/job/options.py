@@ -1,0 +1,150 @@
+"""The engine's options, declared once for the command line and for `spillmr.run`."""
+
+import codecs
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from spillmr.errors import UsageError
+from spillmr.system.units import KIB, parse_duration, parse_size
+
+MOST_REDUCERS = 10_000
+PARTITIONERS = ("hash", "range", "first-letter")
+INPUT_FORMATS = ("lines", "csv", "tsv", "jsonl", "parquet", "files")
+OUTPUT_FORMATS = ("tsv", "jsonl", "parquet", "text", "null")
+
+
+def _option(text: str, metavar: str = "", default: Any = None, **more: Any) -> Any:
+    """A flag if it has no metavar. `least` makes it a whole number; `choices` lists its words."""
+    metadata = {"help": text, "metavar": metavar, **more}
+    return dataclasses.field(default=default if metavar else False, metadata=metadata)
+
+
+@dataclass(kw_only=True)
+class Options:
+    output: Any = _option(
+        "A result directory, or one .tsv, .csv, .jsonl, .txt or .parquet file. "
+        "Default: standard output.",
+        "PATH",
+    )
+    memory: Any = _option(
+        "Ceiling for all the job's processes together. Default: a quarter of what the machine "
+        "or container allows, at most 4G.",
+        "SIZE",
+    )
+    workers: int | None = _option("Parallel tasks. Default: the usable cores.", "N", least=1)
+    reducers: int | None = _option(
+        "Result files; 0 is map-only. Default: the job's, else workers.", "N", least=0
+    )
+    split_size: Any = _option("Input for each map task. Default: from the input's size.", "SIZE")
+    partitioner: Any = _option("Which reducer gets a key.", "NAME", choices=PARTITIONERS)
+    store: Any = _option(
+        "Where runs are kept.", "NAME", "local_disk", choices=("local_disk", "in_memory")
+    )
+    scheduler: Any = _option(
+        "cpu_parallel, sequential (one process, for debugging) or a Dask address.",
+        "NAME",
+        "cpu_parallel",
+    )
+    no_combiner: bool = _option("Run the same job without combining.")
+    input_format: str | None = _option("Default: the job's.", "NAME", choices=INPUT_FORMATS)
+    encoding: str = _option("The inputs' encoding. Default: utf-8-sig.", "NAME", "utf-8-sig")
+    encoding_errors: str = _option("As in Python's open. Default: strict.", "NAME", "strict")
+    delimiter: str | None = _option("The character between cells; \\t is a tab.", "CHAR")
+    no_header: bool = _option("CSV and TSV files have no header; columns are named 1, 2, ...")
+    skip_lines: int = _option("Ignore each file's first N lines, such as a title.", "N", 0, least=0)
+    decimal_comma: bool = _option("Built-in jobs read 1.234,50 as a number.")
+    recursive: bool = _option("Read the subfolders of input directories too.")
+    output_format: str | None = _option(
+        "Default: the job's, usually tsv.", "NAME", choices=OUTPUT_FORMATS
+    )
+    overwrite: bool = _option("Replace an earlier result, atomically.")
+    allow_empty: bool = _option("Replace it even if no record was read.")
+    resume: bool = _option("Keep finished tasks if this run stops, and reuse any that were kept.")
+    incremental: bool = _option("Map only new or changed files. Implies --overwrite.")
+    timeout: Any = _option("Fail if the run takes longer, as in 90s, 20m or 2h.", "DURATION")
+    task_timeout: Any = _option("Fail if any one task takes longer.", "DURATION")
+    max_errors: int = _option("Skip up to N bad records, and list them.", "N", 0, least=0)
+    scratch: Any = _option("Where runs spill. Default: .spillmr beside the output.", "DIR")
+    sample: int | None = _option(
+        "Show what the job emits for its first N records; publish nothing.", "N", least=1
+    )
+    profile: bool = _option("Show where the time went: the job's functions, and the engine.")
+    stats: bool = _option("Print the statistics on standard error.")
+    quiet: bool = _option("No progress or summary, even on a terminal.")
+    verbose: bool = _option("Timestamped log lines on standard error.")
+
+    @classmethod
+    def of(cls, **given: Any) -> "Options":
+        names = [field.name for field in dataclasses.fields(cls)]
+        if unknown := [name for name in given if name not in names]:
+            raise UsageError(f"no option {unknown[0]!r}; the options are: {', '.join(names)}")
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            self._check_field(field.name, field.metadata)
+        self.overwrite = self.overwrite or self.incremental
+        if self.delimiter in ("\\t", "tab"):
+            self.delimiter = "\t"
+        self._check_values()
+
+    def _check_field(self, name: str, rules: Any) -> None:
+        value, flag = getattr(self, name), flag_of(name)
+        if value is None:
+            return
+        if isinstance(value, type):
+            raise UsageError(f"{name} takes an instance, {value.__name__}(), not the class")
+        if rules["metavar"] in ("PATH", "DIR"):
+            if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+                raise UsageError(f"{flag} takes a path, not {value!r}")
+            setattr(self, name, os.fspath(value))
+        if rules["metavar"] == "SIZE":
+            setattr(self, name, parse_size(value, flag))
+        if rules["metavar"] == "DURATION":
+            setattr(self, name, parse_duration(value, flag))
+        if "least" in rules and not (isinstance(value, int) and value >= rules["least"]):
+            raise UsageError(f"{flag} takes a whole number of at least {rules['least']}")
+        if "choices" in rules and isinstance(value, str) and value not in rules["choices"]:
+            raise UsageError(f"{flag} is one of {', '.join(rules['choices'])}, not {value!r}")
+
+    def _check_values(self) -> None:
+        if self.split_size is not None and self.split_size < KIB:
+            raise UsageError("--split-size must be at least 1K")
+        delimiter = self.delimiter
+        if delimiter is not None and (
+            len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'
+        ):
+            raise UsageError("--delimiter takes one ASCII character, not a quote or line ending")
+        try:
+            "x".encode(self.encoding)
+            codecs.lookup_error(self.encoding_errors)
+        except (LookupError, ValueError) as error:
+            raise UsageError(f"--encoding or --encoding-errors: {error}") from None
+        if self.keeps_work and self.output is None:
+            raise UsageError("--resume and --incremental need -o: work is kept for an output")
+        if self.keeps_work and self.store != "local_disk":
+            raise UsageError("--resume and --incremental need the local_disk store")
+
+    @property
+    def keeps_work(self) -> bool:
+        return (self.resume or self.incremental) and not self.sample
+
+    def described(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as the manifest records them."""
+        return {
+            field.name: value if isinstance(value, str | int | float) else type(value).__name__
+            for field in dataclasses.fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        }
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def field_flag(name: str) -> str | None:
+    """The command-line option for a job's field, or None if the engine has one of that name."""
+    taken = name in Options.__dataclass_fields__ or name in ("input", "param", "help")
+    return None if taken else flag_of(name)

@@ -1,0 +1,1 @@
+"""What happens to pairs inside a task: collecting, combining, grouping and reducing."""

@@ -1,0 +1,202 @@
+"""Taking what a job yields: single pairs, or whole batches."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, pairwise
+from operator import add
+from typing import Any
+
+from spillmr.codec.columns import Values
+from spillmr.codec.frozen import SMALL_IMMUTABLES, Pickled, dumps
+from spillmr.codec.user_columns import from_job
+from spillmr.errors import JobError, brief
+from spillmr.operators.unrolled import ItemTypes, Unrolled
+from spillmr.results.write.writer import Pairs
+from spillmr.system.units import clamp
+
+_TEXT = (str, bytes)
+_FIRST_QUOTA = 16
+_SLOW_SECONDS = 0.1
+_KEYS_MEASURED = 4
+_LIMIT_PER_STRIDE = 512
+"""A share is 128 limits, so a stride of 32 KiB keys takes half of it."""
+
+
+class Collector:
+    """Holds pairs as they were when yielded, in batches of about `limit` bytes.
+
+    Values are measured as they come. Measuring each key would slow the loop by a tenth, so the
+    number of pairs in a batch starts small and follows the size of the keys seen so far. In case
+    they grow, a few are measured after each *stride* of pairs, and whenever `pairs` runs out: so
+    give `drain` only what came from a bounded amount of input.
+    """
+
+    def __init__(self, name: str, limit: int, most_pairs: int, key_columns: bool = False) -> None:
+        """The keys of a batch are a list of the very objects, unless `key_columns` is allowed."""
+        self._key_columns = key_columns
+        self._name, self._limit, self._most_pairs = name, limit, most_pairs
+        self._quota, self._stride = _FIRST_QUOTA, max(limit // _LIMIT_PER_STRIDE, _FIRST_QUOTA)
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+        self._unrolled: Unrolled | None = None
+        """Holds the pairs in place of the lists, while they all have the last batch's shape."""
+        self._key_lists = [self._keys]
+        self.size = 0
+        """Of the values."""
+        self._key_size = self._turn = 0
+        self._started = time.monotonic()
+
+    def __len__(self) -> int:
+        return len(self._key_lists[0])
+
+    def drain(self, pairs: Iterator[Any], wary: bool = False) -> Iterator[tuple[Any, Values]]:
+        """Yield each batch that fills up. What is left waits for more pairs, or for `rest`.
+
+        Be `wary` if a key may be very long: then every one is measured.
+        """
+        limit = self._limit
+        while True:
+            start = len(self._key_lists[0])
+            stop = min(start + self._stride, self._quota)
+            wanted = islice(pairs, stop - start)
+            if self._unrolled is None:
+                self._fill(wanted)
+            elif misfit := self._unrolled.fill(wanted, self, limit):
+                self._roll_up()
+                self._fill(chain(misfit, wanted))
+                del misfit
+            count = len(self._key_lists[0])
+            self._estimate_keys(start, count)
+            if wary and count > start:
+                self._key_size = 2 * limit + 1
+            if count == self._quota or self.size > limit or self._key_size > 2 * limit:
+                yield from self.rest()
+            elif count < stop:
+                return
+
+    def _estimate_keys(self, start: int, stop: int) -> None:
+        step = (stop - start) // _KEYS_MEASURED + 1
+        self._turn += 1  # So that no pattern in the keys can hide from the sample.
+        for keys in self._key_lists:
+            self._key_size += step * sum(map(_rough_size, keys[start + self._turn % step :: step]))
+
+    def rest(self) -> Iterator[tuple[Any, Values]]:
+        if not len(self):
+            self.size = self._key_size = 0
+        elif max(self.size, self._key_size) > 2 * self._limit:
+            self._roll_up()
+            yield from _in_pieces(*self._take(), self._limit)
+        else:
+            yield self._take()
+
+    def truncate(self, count: int) -> None:
+        """Forget all but the first so many of the pairs that are held."""
+        for each in self._lists():
+            del each[count:]
+
+    def _lists(self) -> list[list[Any]]:
+        batch = self._unrolled
+        return [self._keys, self._values] if batch is None else batch.key_lists + batch.value_lists
+
+    def _roll_up(self) -> None:
+        if self._unrolled is not None:
+            (self._keys, self._values), self._unrolled = self._unrolled.objects(), None
+            self._key_lists = [self._keys]
+
+    def _take(self) -> tuple[Any, Any]:
+        step, batch, lists = len(self) // 8 + 1, self._unrolled, self._lists()
+        samples = [each[::step] for each in lists]
+        # Batches are sized by their Python objects, which later passes want to find in the cache.
+        fitting = self._limit * len(samples[0]) // sum(map(_rough_size, chain(*samples)))
+        now = time.monotonic()
+        # A slow job keeps small batches, because progress is reported between them.
+        growth = 4 if now - self._started < _SLOW_SECONDS else 1
+        self._quota = clamp(min(self._quota * growth, fitting), 1, self._most_pairs)
+        taken = (self._keys, self._values) if batch is None else batch.columns()
+        self._unrolled = self._unrolled_like(*samples) if batch is None else batch.emptied()
+        self._keys, self._values, self.size, self._key_size, self._started = [], [], 0, 0, now
+        self._key_lists = [self._keys] if self._unrolled is None else self._unrolled.key_lists
+        return taken
+
+    def _unrolled_like(self, keys: list[Any], values: list[Any]) -> Unrolled | None:
+        key, value = ItemTypes.of_all(keys), ItemTypes.of_all(values)
+        if value.kind is int and all(each is values[0] for each in values):
+            value = ItemTypes(int, constant=values[0])  # Counting yields only ones.
+        key = key if key.kind is tuple and self._key_columns else ItemTypes()
+        return None if value.kind is object else Unrolled(key, value)
+
+    def _fill(self, pairs: Iterator[Any]) -> None:
+        keys, values, size, limit = self._keys, self._values, self.size, self._limit
+        small, kind_of = SMALL_IMMUTABLES, type
+        try:
+            for pair in pairs:
+                try:
+                    key, value = pair
+                except (TypeError, ValueError):
+                    raise self._not_a_pair(pair) from None
+                keys.append(key)
+                kind = kind_of(value)
+                if kind is str:
+                    if kind_of(pair) is not tuple and kind_of(pair) is not list:
+                        raise self._not_a_pair(pair)  # Such as "ab", which unpacks.
+                    size += len(value)
+                elif kind is tuple or kind is dict:
+                    for item in value if kind is tuple else value.values():
+                        if kind_of(item) is str:
+                            size += len(item)
+                        elif kind_of(item) not in small:
+                            value = Pickled(dumps(value))
+                            size += len(value)
+                            break
+                    else:
+                        size += 8 * len(value)
+                        if kind is dict:
+                            value = value.copy()
+                elif kind not in small:
+                    if kind is not bytes and kind is not Pickled:
+                        value = Pickled(dumps(value))
+                    size += len(value)
+                values.append(value)
+                if size > limit:
+                    break
+        finally:
+            self.size = size
+
+    def _not_a_pair(self, found: Any) -> JobError:
+        return JobError(f"the {self._name} must yield (key, value) pairs, not {brief(found)}")
+
+
+def _rough_size(value: Any) -> int:
+    if isinstance(value, _TEXT):
+        return len(value) + 64
+    if isinstance(value, dict):
+        return sum(map(_rough_size, value.values())) + 184
+    try:
+        return sum(map(_rough_size, value)) + 64 if isinstance(value, tuple) else 32
+    except RecursionError:  # A key that will be refused when it is encoded.
+        return 0
+
+
+def _in_pieces(
+    keys: list[Any], values: list[Any], limit: int
+) -> Iterator[tuple[list[Any], list[Any]]]:
+    """A batch that outgrew its limit, cut by each pair's size. A very large pair is alone."""
+    cuts, total = [0], 0
+    for at, size in enumerate(map(add, map(_rough_size, keys), map(_rough_size, values))):
+        if total and total + size > limit:
+            cuts.append(at)
+            total = 0
+        total += size
+    for start, stop in pairwise([*cuts, len(keys)]):
+        yield keys[start:stop], values[start:stop]
+
+
+def pairs_from_job(yielded: Iterable[Any], name: str) -> Iterator[Pairs]:
+    """What a batch method yields, checked and without empty batches."""
+    for item in yielded:
+        if not isinstance(item, tuple) or len(item) != 2:
+            raise JobError(f"{name} must yield (keys, values), not {brief(item)}")
+        keys = from_job(item[0])
+        if len(keys):
+            yield Pairs(keys, from_job(item[1], len(keys)))
+        del item, keys

@@ -1,0 +1,151 @@
+"""From sorted batches to result pairs, in whichever form the job reduces."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from spillmr.codec.buffers import LARGEST_OFFSET, Column, Numbers
+from spillmr.codec.columns import Values, to_column, to_python
+from spillmr.codec.concat import concat
+from spillmr.codec.user_columns import for_job
+from spillmr.errors import MemoryLimitError, brief
+from spillmr.job.aggregates import is_declared
+from spillmr.job.base import Job
+from spillmr.job.calls import Guarded, as_generator, running
+from spillmr.operators.collect import pairs_from_job
+from spillmr.operators.combine import widens
+from spillmr.operators.folds import fold_of
+from spillmr.operators.groups import GroupBatch, group_batches, split_at_ends
+from spillmr.operators.long_top import Room
+from spillmr.operators.python_reducer import PythonReducer
+from spillmr.results.write.writer import Pairs
+from spillmr.shuffle.rows import Groups, Rows, SortedRows
+from spillmr.system.budget import Budget
+
+
+def reduce_pairs(
+    job: Job,
+    merged: Iterator[SortedRows],
+    started: bool,
+    room: Room,
+    consumed: Callable[[float], None],
+) -> Iterator[Pairs]:
+    """`started` says that the values are already a declared reducer's partial states.
+
+    A reducer method may be slow within one batch, so `consumed` is told how many values it had.
+    """
+    if is_declared(job.reducer):
+        return _declared(job, merged, started, room)
+    if job.reducer is not None:
+        return PythonReducer(job, group_batches(merged), room.budget).pairs(consumed)
+    if job.reduce_batch is not None:
+        return _whole_groups(job, group_batches(merged), room.budget)
+    if job.reduce_stream is not None:
+        return _streamed(job, Guarded(map(_exposed, group_batches(merged))))
+    return map(pairs_of, map(SortedRows.gathered, merged))
+
+
+def pairs_of(rows: Rows, with_key_bytes: bool = True) -> Pairs:
+    return Pairs(rows.decoded_keys(), rows.values, rows.keys if with_key_bytes else None)
+
+
+def _declared(job: Job, merged: Iterator[SortedRows], started: bool, room: Room) -> Iterator[Pairs]:
+    fold = fold_of(job.reducer)
+    if job.finish_batch is not None:
+        room = replace(room, output_format=None)
+
+    def finished(rows: Rows) -> Iterator[Pairs]:
+        keys, values = rows.decoded_keys(), fold.finish(rows.values)
+        if job.finish_batch is None:
+            yield Pairs(keys, values, rows.keys)
+            return
+        with running("finish_batch failed"):
+            yielded = as_generator(job.finish_batch, "finish_batch")(
+                for_job(keys), for_job(to_column(values))
+            )
+            for pairs in pairs_from_job(yielded, "finish_batch"):
+                yield pairs._replace(key_bytes=rows.keys if _same(pairs.keys, keys) else None)
+
+    # The last key may go on in the next batch, so its state is held back and merged with that.
+    held: Rows | None = None
+    for batch in merged:
+        states = batch.values() if started else fold.start(batch.values())
+        if len(batch.starts) < len(batch):
+            states = fold.merge(states, batch.groups())
+        rows = batch.heads(states)
+        del batch, states
+        if held is not None and held.keys[0] == rows.keys[0]:
+            both = concat([held.values, rows.values[:1]], widens(job))
+            state = fold.merge(both, Groups(np.zeros(2, int), 1))
+            held = held.take(np.zeros(1, int), fold.set_aside(state, room))
+            del both, state
+            rows = rows.slice(1, len(rows))
+        if len(rows):
+            complete = ([held] if held else []) + [rows.slice(0, len(rows) - 1)]
+            held = rows.take(np.array([len(rows) - 1]))
+            # Joining batches of different types would pickle them both.
+            alike = complete[0].batch.schema.equals(rows.batch.schema)
+            together = alike and not fold.has_set_aside()
+            for each in filter(len, [Rows.concat(complete)] if together else complete):
+                yield from finished(each)
+    if held is not None:
+        yield from finished(held)
+
+
+def _same(given: Values, keys: Column) -> bool:
+    return not isinstance(given, list) and (given is keys or given.equals(keys))
+
+
+def _whole_groups(job: Job, batches: Iterator[GroupBatch], budget: Budget) -> Iterator[Pairs]:
+    reduce = as_generator(job.reduce_batch, "reduce_batch")
+
+    def call(keys: Column, values: Column, starts: Numbers) -> Iterator[Pairs]:
+        lists = pa.ListArray.from_arrays(np.append(starts, len(values)).astype(np.int32), values)
+        with running(lambda: f"reduce_batch failed on keys from {brief(to_python(keys[:1])[0])}"):
+            yield from pairs_from_job(reduce(for_job(keys), for_job(lists)), "reduce_batch")
+
+    key, held = None, []  # The last group so far, which may go on.
+    for batch in batches:
+        continued, whole, last = split_at_ends(batch)
+        if continued is not None:
+            held.append(continued)
+            if sum(piece.nbytes for piece in held) > budget.share // 4:
+                raise _too_many_values(key, "raise --memory, or use reducer or reduce_stream")
+        if last is not None:
+            if held:
+                yield from call(key, _joined(key, held), np.zeros(1))
+            if whole is not None:
+                yield from call(whole.keys, whole.values, whole.starts)
+            key, held = last.keys, [last.values]
+    if held:
+        yield from call(key, _joined(key, held), np.zeros(1))
+
+
+def _joined(key: Column, pieces: list[Column]) -> Column:
+    """One key's values. Whatever the memory, Arrow's offsets bound their number and their text."""
+    if sum(map(len, pieces)) <= LARGEST_OFFSET:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return concat(pieces)
+    raise _too_many_values(key, "a column holds 2 GiB, so use reducer or reduce_stream")
+
+
+def _too_many_values(key: Column, advice: str) -> MemoryLimitError:
+    return MemoryLimitError(
+        f"key {brief(to_python(key)[0])} has more values than reduce_batch can be given at once; "
+        f"{advice}"
+    )
+
+
+def _exposed(batch: GroupBatch) -> GroupBatch:
+    values = for_job(batch.values)
+    return GroupBatch(lambda: for_job(batch.keys), values, batch.starts, batch.continues)
+
+
+def _streamed(job: Job, batches: Guarded[GroupBatch]) -> Iterator[Pairs]:
+    with running("reduce_stream failed"):
+        yielded = as_generator(job.reduce_stream, "reduce_stream")(batches)
+        yield from pairs_from_job(yielded, "reduce_stream")
+    batches.check()

@@ -1,0 +1,141 @@
+"""Finding a key's rows through the index, without numpy or pyarrow."""
+
+import contextlib
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+from spillmr.codec.cells import Shape, is_utf8, parse_cell, unescape_tsv
+from spillmr.codec.keys import LETTER_OF_BYTE, KeyTypeError, encode_key, hash_partition
+from spillmr.results.manifest import Manifest, indexed_key
+from spillmr.results.read.part import UNPARSABLE, PartReader, shapes_of
+
+_MAY_BE_ESCAPED = re.compile(rb'[\\"\0-\x1f]')
+_UNENCODED = {"base64": "bytes", "base64-str": "str"}
+"""What JSON Lines and Parquet store in base64, TSV shows as it is."""
+
+
+class Found(NamedTuple):
+    """Rows of one block."""
+
+    reader: PartReader
+    block: int
+    rows: Sequence[int]
+    pairs: list[tuple[Any, Any]]
+
+    def lines(self) -> bytes:
+        lines = self.reader.data(self.block).split(b"\n")
+        return b"".join(lines[row] + b"\n" for row in self.rows)
+
+
+def find(manifest: Manifest, readers: list[PartReader], key: Any) -> Iterator[Found]:
+    """The rows whose key is in `key`'s group."""
+    wanted = encode_key(key)
+    home = _home(manifest.partitioner, wanted, len(readers))
+    verbatim = b"" if manifest.output_format == "parquet" else _as_written(key)
+    for number, reader in enumerate(readers):
+        if reader.part.placed and home is not None and number != home:
+            continue
+        for block in _blocks_that_can_hold(reader, wanted):
+            if not verbatim or verbatim in reader.data(block):
+                keys, values = reader.pairs(block)
+                with reader.parsing():
+                    rows = _matching(keys, wanted, reader.part.sorted)
+                if rows:
+                    yield Found(reader, block, rows, [(keys[row], values[row]) for row in rows])
+
+
+def _home(partitioner: str, key: bytes, parts: int) -> int | None:
+    if partitioner == "first-letter":
+        return LETTER_OF_BYTE[key[0] if key else 0]
+    return hash_partition(key, parts) if partitioner == "hash" else None
+
+
+def _as_written(key: Any) -> bytes:
+    """Bytes that every row with this key holds, so that a scan can pass over blocks unparsed."""
+    if isinstance(key, tuple):
+        return max(map(_as_written, key), key=len, default=b"")
+    if isinstance(key, int) and 1 < abs(key) < 10**15:  # An equal float or Decimal has its digits.
+        return b"%d" % key
+    text = encode_key(key) if isinstance(key, str) else key if isinstance(key, bytes) else b""
+    return max(_MAY_BE_ESCAPED.split(text), key=len) if is_utf8(text) else b""
+
+
+def _blocks_that_can_hold(reader: PartReader, key: bytes) -> range:
+    if not reader.part.sorted:
+        return range(len(reader.blocks))
+    first_keys, start = [block.first_key for block in reader.blocks], indexed_key(key)
+    if start > reader.index.last_key:
+        return range(0)
+    return range(max(bisect_left(first_keys, start) - 1, 0), bisect_right(first_keys, start))
+
+
+def _matching(keys: list[Any], wanted: bytes, in_order: bool) -> Sequence[int]:
+    if in_order:
+        return range(*(edge(keys, wanted, key=encode_key) for edge in (bisect_left, bisect_right)))
+    return [row for row, key in enumerate(keys) if _bytes_of(key) == wanted]
+
+
+def _bytes_of(key: Any) -> bytes | None:
+    try:
+        return encode_key(key)
+    except KeyTypeError:
+        return None
+
+
+def keys_named(manifest: Manifest, readers: list[PartReader], arguments: list[bytes]) -> list[Any]:
+    """The keys that command-line arguments may mean: each by itself, or several as one tuple."""
+    width = len(manifest.key_types)
+    nested = any(b"[" in argument for argument in arguments)
+    containers = _container_shapes(manifest, readers) if nested else []
+    shapes = [
+        [*stored, *(_UNENCODED[shape] for shape in stored if shape in _UNENCODED), *containers]
+        for stored in manifest.key_types
+    ]
+    variants = [[argument] for argument in arguments]
+    variants += [argument.split(b"\t") for argument in arguments if b"\t" in argument]
+    if width > 1 and len(arguments) > 1:
+        variants += [arguments[at : at + width] for at in range(0, len(arguments), width)]
+    return _distinct(key for cells in variants for key in _keys_spelt(shapes, cells))
+
+
+def _distinct(keys: Iterable[Any]) -> list[Any]:
+    """One of each group, less what cannot be a key."""
+    return list({encoded: key for key in keys if (encoded := _bytes_of(key)) is not None}.values())
+
+
+def _container_shapes(manifest: Manifest, readers: list[PartReader]) -> list[Shape]:
+    """The shapes of nested keys. JSON alone cannot tell a date in one from text."""
+    found: dict[str, Shape] = {}
+    for reader in readers if any("json" in shapes for shapes in manifest.key_types) else []:
+        for block in range(len(reader.blocks)):
+            with reader.parsing():
+                for key_type, _ in reader.types(block).types:
+                    found |= {repr(s): s for s in shapes_of(key_type) if not isinstance(s, str)}
+    return list(found.values())
+
+
+def _keys_spelt(shapes: list[list[Shape]], cells: list[bytes]) -> list[Any]:
+    """The keys of this result's types that these cells, as typed or as `cat` shows them, name."""
+    if len(cells) > len(shapes):
+        return []
+    choices = [_readings(*each) for each in zip(cells, shapes, strict=False)]
+    return [*(choices[0] if len(cells) == 1 else []), *product(*choices)]
+
+
+def _readings(cell: bytes, shapes: list[Shape]) -> list[Any]:
+    readings: list[Any] = []
+    for text in dict.fromkeys([cell, unescape_tsv(cell)]):
+        if text is None:
+            readings.append(None)
+            continue
+        for shape in shapes:
+            with contextlib.suppress(*UNPARSABLE):
+                readings.append(_as_tuples(parse_cell(text, shape)))
+    return _distinct(readings)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,161 @@
+"""The rows with the largest values, found while holding only twice that many."""
+
+import contextlib
+import math
+from collections.abc import Iterable
+from decimal import Decimal
+from itertools import repeat
+from operator import is_not
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.columns import (
+    PICKLED,
+    Values,
+    fields_of,
+    is_tuples,
+    to_column,
+    to_python,
+    tuple_column,
+)
+from spillmr.codec.key_columns import encode_elements
+from spillmr.codec.keys import KeyTypeError
+from spillmr.codec.numerals import NUMERAL
+from spillmr.errors import UsageError
+from spillmr.results.write.writer import Pairs
+from spillmr.shuffle.rows import Rows
+from spillmr.shuffle.sort import sort_rows
+
+_TEXT = (pa.string(), pa.binary())
+
+
+def top(batches: Iterable[Pairs], n: int, in_key: bool, position: int) -> list[tuple[Any, Any]]:
+    """The `n` pairs with the largest cell at `position` of the value (or key); ties by key."""
+    best = _Best(n)
+    for keys, values, _ in batches:
+        cells = _cell(keys if in_key else values, position)
+        chosen, estimates = _contenders(cells, n, best.lowest)
+        if len(chosen):
+            best.add(_take(keys, chosen), _take(values, chosen), _take(cells, chosen), estimates)
+    return best.pairs()
+
+
+class _Best:
+    """The best `n` rows. Later ones wait until there are as many, so each is sorted few times."""
+
+    def __init__(self, n: int) -> None:
+        self._n, self._held = n, 0
+        self._rows: list[Rows] = []
+        self._to_beat: pa.Scalar | None = None
+        self.lowest = -math.inf
+        """A number whose float is lower is not among the best."""
+
+    def add(self, keys: Values, values: Values, cells: Values, estimates: Numbers) -> None:
+        try:
+            order = encode_elements(_as_ranks(cells), descending=True)
+        except KeyTypeError as error:
+            raise UsageError(f"cannot rank by this column: {error}") from None
+        columns = [to_column(keys), to_column(values), pa.array(estimates)]
+        order = buffers.join([order, _tie_breaker(columns[0])])
+        rows = Rows.of(order, tuple_column(columns, len(order)))
+        if self._to_beat is not None:
+            earlier = pc.less(order, self._to_beat).to_numpy(zero_copy_only=False)
+            rows = rows.take(np.flatnonzero(earlier))
+        if len(rows):
+            self._rows.append(rows)
+            self._held += len(rows)
+        if self._held >= 2 * self._n:
+            best = self._sorted()
+            self._rows, self._held, self._to_beat = [best], self._n, best.keys[-1]
+            self.lowest = best.values.field(2)[-1].as_py()
+
+    def _sorted(self) -> Rows:
+        rows, self._rows = Rows.concat(self._rows), []
+        return sort_rows(rows).first(min(self._n, len(rows))).gathered()
+
+    def pairs(self) -> list[tuple[Any, Any]]:
+        if not self._rows:
+            return []
+        keys, values, _ = fields_of(self._sorted().values)
+        return list(zip(to_python(keys), to_python(values), strict=True))
+
+
+def _take(values: Values, rows: Numbers) -> Values:
+    if isinstance(values, list):
+        return list(map(values.__getitem__, rows.tolist()))
+    return buffers.take(values, rows)
+
+
+def _cell(side: Values, position: int) -> Values:
+    if not isinstance(side, list):
+        if is_tuples(side) and not side.null_count:
+            fields = fields_of(side)
+            return fields[position] if position < len(fields) else pa.nulls(len(side))
+        if side.type != PICKLED and not is_tuples(side):
+            return pa.nulls(len(side)) if position else side
+    rows = (row if isinstance(row, tuple) else (row,) for row in to_python(side))
+    return [row[position] if position < len(row) else None for row in rows]
+
+
+def _as_ranks(cells: Values) -> Values:
+    """Text that spells a number ranks as that number: `join` and `streaming` yield only text."""
+    if not isinstance(cells, list):
+        if cells.type not in (*_TEXT, PICKLED):
+            return cells
+        if cells.type != PICKLED:
+            text = cells.view(pa.string())
+            if pc.all(pc.ascii_is_decimal(text)).as_py() and buffers.lengths_of(text).max() < 19:
+                return text.cast(pa.int64())
+    return [_as_rank(cell) for cell in to_python(cells)]
+
+
+def _as_rank(cell: Any) -> Any:
+    text = cell.decode("latin-1") if isinstance(cell, bytes) else cell
+    if not isinstance(text, str):
+        return cell
+    return Decimal(text) if NUMERAL.fullmatch(text.strip()) else text if text.isascii() else cell
+
+
+def _contenders(cells: Values, n: int, lowest: float) -> tuple[Numbers, Numbers]:
+    """Rows that have a rank, less those that floats are enough to rule out; and those floats."""
+    if not isinstance(cells, list) and cells.type != PICKLED:
+        present = cells.is_valid().to_numpy(zero_copy_only=False)
+    else:
+        cells = to_python(cells)
+        present = np.fromiter(map(is_not, cells, repeat(None)), bool, len(cells))
+    rows = np.flatnonzero(present)
+    estimates = _estimates(cells if len(rows) == len(cells) else _take(cells, rows))
+    keep = ~(estimates < lowest)
+    if len(numbers := estimates[keep & ~np.isnan(estimates)]) > n:
+        keep = ~(estimates < np.partition(numbers, -n)[-n])
+    return rows[keep], estimates[keep]
+
+
+def _estimates(cells: Values) -> Numbers:
+    """Floats, of which a lower one means a lower rank. NaN where that is not known."""
+    with contextlib.suppress(ValueError, OverflowError):  # Such as for an int beyond the floats.
+        if isinstance(cells, list):
+            if set(map(type, cells)) <= {int, float, Decimal}:
+                return np.fromiter(map(float, cells), float, len(cells))
+        elif cells.type in (pa.int64(), pa.float64()):
+            return cells.to_numpy().astype(float)
+        elif pa.types.is_decimal128(cells.type):
+            # Arrow rounds text correctly, but not decimals.
+            return cells.cast(pa.string()).cast(pa.float64()).to_numpy()
+        elif cells.type in _TEXT:
+            is_number = pc.match_substring_regex(cells.view(pa.binary()), f"^{NUMERAL.pattern}$")
+            text = pc.if_else(is_number, cells.view(pa.string()), "nan")
+            return text.cast(pa.float64()).to_numpy()
+    return np.full(len(cells), math.nan)
+
+
+def _tie_breaker(keys: Column) -> Column:
+    try:
+        return encode_elements(keys)
+    except KeyTypeError:
+        return encode_elements(list(map(repr, to_python(keys))))

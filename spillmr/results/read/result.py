@@ -1,0 +1,182 @@
+"""`Result`: a published result directory, read back."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spillmr.codec.keys import encode_key
+from spillmr.errors import UsageError
+from spillmr.job.names import match_column
+from spillmr.results.generation import Generation
+from spillmr.results.manifest import SKIPPED, decode, read_manifest
+from spillmr.results.read import lookup
+from spillmr.results.read.part import PartReader
+from spillmr.system.units import MIB
+
+if TYPE_CHECKING:
+    from spillmr.results.write.writer import Pairs
+
+_READ_WITHOUT_ARROW = MIB // 2  # Such a result is read before pyarrow would have been imported.
+
+
+class Result:
+    """The pairs that a job wrote, with their types. Every block read is checked.
+
+    Iterating gives `(key, value)` in key order, in bounded memory. If the reducer's keys were not
+    in order, or the job was map-only, the parts follow one another. It stays the result that was
+    opened, even if `--overwrite` replaces the directory.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.generation = Generation(os.fspath(path))
+        self.manifest = read_manifest(self.generation)
+        self._directory = os.path.abspath(path)
+
+    def __repr__(self) -> str:
+        return f"<spillmr.Result of {len(self)} records in {str(self.path)!r}>"
+
+    def __fspath__(self) -> str:
+        return self._directory
+
+    def __len__(self) -> int:
+        if self.manifest.output_format == "null":
+            return int(self.stats["result"]["records"])
+        return sum(part.records for part in self.manifest.parts)
+
+    @property
+    def parts(self) -> list[Path]:
+        """The result files, one for each reducer."""
+        return [self.path / part.name for part in self.manifest.parts]
+
+    @property
+    def columns(self) -> list[str]:
+        return self.manifest.columns
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """What `spillmr stats --json` prints."""
+        return self.manifest.statistics
+
+    @property
+    def skipped(self) -> list[dict[str, Any]]:
+        """The file, line and cause of each record that `max_errors` skipped."""
+        if self.manifest.skipped is None:
+            return []
+        path = self.generation.path_of(SKIPPED)
+        lines = self.manifest.skipped.read(self.generation, SKIPPED).splitlines()
+        return [decode(line, dict[str, Any], path) for line in lines]
+
+    def readers(self, part: int | None = None, for_tables: bool = False) -> list[PartReader]:
+        parts = self.manifest.parts
+        if self.manifest.output_format == "null":
+            raise UsageError(f"{self.path} holds no records: its output format was null")
+        if part is not None and not 0 <= part < len(parts):
+            raise UsageError(f"{self.path} has parts 0 to {len(parts) - 1}, not {part}")
+        chosen = parts if part is None else [parts[part]]
+        return [PartReader(self.generation, self.manifest, each, for_tables) for each in chosen]
+
+    def _must_merge(self, readers: list[PartReader]) -> bool:
+        return needs_merging(self.manifest.partitioner, [reader.part for reader in readers])
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        readers = self.readers()
+        small = sum(reader.part.bytes for reader in readers) < _READ_WITHOUT_ARROW
+        if small and self.manifest.output_format != "parquet":
+            pairs = [
+                pair
+                for reader, block in _blocks(readers)
+                for pair in zip(*reader.pairs(block), strict=True)
+            ]
+            if self._must_merge(readers):
+                pairs.sort(key=lambda pair: encode_key(pair[0]))
+            yield from pairs
+            return
+        from spillmr.codec.columns import to_python
+
+        for keys, values, _ in self._batches(readers, self._must_merge(readers)):
+            yield from zip(to_python(keys), to_python(values), strict=True)
+
+    def _batches(self, readers: list[PartReader], merged: bool) -> Iterator["Pairs"]:
+        from spillmr.results.read import columnar
+
+        if merged:
+            return columnar.merged_pairs(readers)
+        return (columnar.block_pairs(reader, block) for reader, block in _blocks(readers))
+
+    def get(self, key: Any) -> list[Any]:
+        """The values written under `key`; empty if there are none. Reads through the index."""
+        blocks = lookup.find(self.manifest, self.readers(), key)
+        return [value for found in blocks for _, value in found.pairs]
+
+    def top(self, n: int = 10, by: str | None = None) -> list[tuple[Any, Any]]:
+        """The `n` pairs with the largest value, or largest column `by`. Ties go by key."""
+        return self.ranked(self.readers(), n, by)
+
+    def ranked(self, readers: list[PartReader], n: int, by: str | None) -> list[tuple[Any, Any]]:
+        from spillmr.results.read.ranking import top
+
+        key_width = len(self.manifest.key_types)
+        position = key_width if by is None else match_column(by, self.columns, str(self.path))
+        if n < 1:
+            return []
+        in_key = position < key_width
+        batches = self._batches(readers, merged=False)
+        return top(batches, n, in_key, position if in_key else position - key_width)
+
+    def is_copied(self, output_format: str | None, part: int | None) -> bool:
+        """Whether `render` gives the parts' own bytes, one part after another."""
+        same_format = (output_format or self.shown_format) == self.manifest.output_format
+        return same_format and not self._must_merge(self.readers(part))
+
+    def render(self, output_format: str | None = None, part: int | None = None) -> Iterator[Any]:
+        """The bytes that `spillmr cat` prints."""
+        readers = self.readers(part, for_tables=True)
+        merged = self._must_merge(readers)
+        if (output_format or self.shown_format) != self.manifest.output_format:
+            return self._rendered(self._batches(readers, merged), output_format)
+        if not merged:
+            return (reader.data(block) for reader, block in _blocks(readers))
+        from spillmr.results.read.columnar import merged_lines
+
+        return merged_lines(readers)
+
+    def render_pairs(
+        self, pairs: Iterable[tuple[Any, Any]], output_format: str | None
+    ) -> Iterator[Any]:
+        """The bytes of pairs that were read `for_tables`."""
+        from spillmr.results.write.writer import Pairs
+
+        remaining = iter(pairs)
+        lists = iter(lambda: list(islice(remaining, 8192)), [])
+        batches = (Pairs([key for key, _ in some], [value for _, value in some]) for some in lists)
+        return self._rendered(batches, output_format)
+
+    @property
+    def shown_format(self) -> str:
+        return "tsv" if self.manifest.output_format == "parquet" else self.manifest.output_format
+
+    def _rendered(self, batches: Iterable["Pairs"], output_format: str | None) -> Iterator[Any]:
+        from spillmr.results.survey import Columns
+        from spillmr.results.write.writer import render, tables_of
+
+        output_format = output_format or self.shown_format
+        columns = Columns(self.columns, len(self.manifest.key_types), self.manifest.named_columns)
+        return render(tables_of(batches, output_format, columns.named), output_format, columns)
+
+
+def needs_merging(partitioner: str, parts: list[Any]) -> bool:
+    """Whether parts must be merged to be in order. Range parts follow one another already."""
+    filled = [part for part in parts if part.records]
+    return partitioner != "range" and len(filled) > 1 and all(part.sorted for part in filled)
+
+
+def _blocks(readers: list[PartReader]) -> Iterator[tuple[PartReader, int]]:
+    return ((reader, block) for reader in readers for block in range(len(reader.blocks)))
+
+
+def open_result(path: str | os.PathLike[str]) -> Result:
+    """Open a result directory. It may have been moved or copied since it was written."""
+    return Result(path)

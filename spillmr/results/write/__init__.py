@@ -1,0 +1,1 @@
+"""Writing parts and single files."""

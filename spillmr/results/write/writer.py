@@ -1,0 +1,180 @@
+"""Writing batches of result pairs: as an indexed part, or as one plain stream."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow.compute as pc
+
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column
+from spillmr.codec.columns import Values
+from spillmr.codec.key_columns import encode_keys
+from spillmr.codec.keys import KeyTypeError
+from spillmr.results.formats import LINES, RAW_FORMATS, csv_header
+from spillmr.results.manifest import Index, PartBlock, RowTypes, Span, indexed_key
+from spillmr.results.survey import Columns, Survey
+from spillmr.results.table import Table
+from spillmr.system import fs
+from spillmr.system.units import KIB
+
+BLOCK_BYTES = 256 * KIB
+
+
+class Pairs(NamedTuple):
+    """A batch of result pairs, which is never empty."""
+
+    keys: Values
+    values: Values
+    key_bytes: Column | None = None
+    """Known if the keys are the shuffle's own, so in order and in their partition."""
+
+
+class KeyOrder:
+    """Watches whether a part's keys stay sorted, and in the partition they came from."""
+
+    def __init__(self, sorted: bool, belongs: Callable[[Column], bool] | None = None) -> None:
+        self.sorted = sorted
+        self.placed = sorted and belongs is not None
+        self._belongs = belongs
+        self.last = b""
+
+    def observe(self, pairs: Pairs) -> Column | None:
+        """The batch's key bytes, for as long as the part is sorted."""
+        if not self.sorted:
+            return None
+        encoded = pairs.key_bytes
+        if encoded is None:
+            try:
+                encoded = encode_keys(pairs.keys)[0]
+                self.sorted = pc.all(pc.less_equal(encoded[:-1], encoded[1:]), min_count=0).as_py()
+            except KeyTypeError:
+                self.sorted = False
+            if self.sorted and self.placed and self._belongs:
+                self.placed = self._belongs(encoded)
+        if encoded is None or not self.sorted or encoded[0].as_py() < self.last:
+            self.sorted = self.placed = False
+            return None
+        self.last = encoded[-1].as_py()
+        return encoded
+
+
+class WrittenPart(msgspec.Struct):
+    """A finished part under a temporary name. Its index is beside it."""
+
+    path: str
+    records: int
+    bytes: int
+    index: Span
+
+    @property
+    def index_path(self) -> str:
+        return self.path + ".idx"
+
+
+class _IndexWriter:
+    def __init__(self, file: fs.NewFile) -> None:
+        self._file = file
+        self._last: tuple[RowTypes, Span] | None = None
+
+    def line(self, record: Any) -> Span:
+        data = msgspec.json.encode(record) + b"\n"
+        span = Span.of(data, self._file.size)
+        self._file.write(data)
+        return span
+
+    def types(self, types: RowTypes) -> Span:
+        if self._last is None or self._last[0] != types:
+            self._last = types, self.line(types)
+        return self._last[1]
+
+
+def first_key(key_bytes: Column | None, row: int) -> str:
+    return "" if key_bytes is None else indexed_key(key_bytes[row].as_buffer())
+
+
+class PartWriter(msgspec.Struct):
+    """Writes one part. Parquet needs the `survey` of the whole result; the rest add to it."""
+
+    directory: str
+    output_format: str
+    given_columns: Sequence[str] | None
+    durable: bool
+    order: KeyOrder
+    survey: Survey
+
+    def write(self, batches: Iterable[Pairs]) -> WrittenPart:
+        path = os.path.join(self.directory, fs.unique_name("part"))
+        with fs.NewFile(path + ".idx", self.durable) as index_file:
+            lines = _IndexWriter(index_file)
+            write = self._parquet if self.output_format == "parquet" else self._lines
+            index = write(path, batches, lines)
+            if self.order.sorted:
+                index.last_key = indexed_key(self.order.last)
+            else:
+                for block in index.blocks:
+                    block.first_key = ""
+            span = lines.line(index)
+        records = sum(block.records for block in index.blocks)
+        return WrittenPart(path, records, os.path.getsize(path), span)
+
+    def _table(self, pairs: Pairs) -> Table:
+        raw = self.output_format in RAW_FORMATS
+        return Table.of(pairs.keys, pairs.values, bool(self.given_columns), raw)
+
+    def _lines(self, path: str, batches: Iterable[Pairs], index: _IndexWriter) -> Index:
+        blocks = []
+        with fs.NewFile(path, self.durable) as file:
+            for pairs in batches:
+                table, key_bytes = self._table(pairs), self.order.observe(pairs)
+                self.survey.observe(table)
+                lines = LINES[self.output_format](table, self.survey.columns(self.given_columns))
+                data, offsets = buffers.bytes_of(lines), buffers.offsets_of(lines)
+                offsets = offsets - offsets[0]
+                cuts = offsets.searchsorted(np.arange(0, len(data), BLOCK_BYTES, dtype=np.int32))
+                for start, stop in pairwise(sorted({*cuts.tolist(), table.size})):
+                    begin, end = int(offsets[start]), int(offsets[stop])
+                    span = Span.of(data[begin:end], file.size + begin)
+                    types = index.types(table.row_types(start, stop))
+                    blocks.append(PartBlock(span, stop - start, first_key(key_bytes, start), types))
+                file.write(data)
+                del pairs, table, key_bytes, lines, data
+        return Index(blocks)
+
+    def _parquet(self, path: str, batches: Iterable[Pairs], index: _IndexWriter) -> Index:
+        from spillmr.results.write import parquet
+
+        groups = []
+
+        def tables() -> Iterator[Table]:
+            for pairs in batches:
+                table, key = self._table(pairs), first_key(self.order.observe(pairs), 0)
+                groups.append((table.size, key, index.types(table.row_types(0, table.size))))
+                yield table
+                del pairs, table
+
+        columns = self.survey.columns(self.given_columns)
+        ends = parquet.write_parquet(path, tables(), self.survey, columns)
+        spans, footer = parquet.spans_of(path, ends)
+        if self.durable:
+            with fs.writing_in(self.directory):
+                fs.sync(path)
+        return Index([PartBlock(s, *group) for s, group in zip(spans, groups, strict=True)], footer)
+
+
+def tables_of(batches: Iterable[Pairs], output_format: str, spread_all: bool) -> Iterator[Table]:
+    for pairs in batches:
+        yield Table.of(pairs.keys, pairs.values, spread_all, output_format in RAW_FORMATS)
+        del pairs
+
+
+def render(tables: Iterable[Table], output_format: str, columns: Columns) -> Iterator[Any]:
+    """The bytes of one merged file in a line format."""
+    if output_format == "csv":
+        yield csv_header(columns)
+    for table in tables:
+        yield buffers.bytes_of(LINES[output_format](table, columns))
+        del table

@@ -1,0 +1,1 @@
+"""Who runs a phase's tasks, and ends them."""

@@ -1,0 +1,280 @@
+"""The `cpu_parallel` scheduler: worker processes that may die without taking the job along.
+
+Each phase has fresh workers, which inherit its work by forking and return their memory by exiting.
+"""
+
+import contextlib
+import faulthandler
+import gc
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import time
+import traceback
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import msgspec
+
+from spillmr.errors import SpillmrError, WorkerError, describe_exit
+from spillmr.job.base import Job
+from spillmr.schedulers import shipping
+from spillmr.schedulers.events import Listener
+from spillmr.schedulers.watchdog import Stack, Watch, Watchdog
+from spillmr.system import orphans, process
+from spillmr.system.machine import heap_memory, spare_descriptors
+from spillmr.system.units import clamp
+from spillmr.tasks.task import Task, Work
+
+ATTEMPTS = 3
+TICK_SECONDS = 0.1
+TEARDOWN = "teardown()"
+_GRACE_SECONDS = 2.0
+_SHOW_STACK = signal.SIGURG
+"""Ignored by a worker that is not yet ready for it, and of no use to a job."""
+_DESCRIPTORS_PER_WORKER = 3
+_DESCRIPTORS_FOR_A_TASK = 24
+"""A forked worker inherits those of the workers before it, and must still open files."""
+
+
+def start_method() -> str:
+    """Forking after system frameworks have loaded is unsafe on macOS."""
+    return os.environ.get("SPILLMR_START_METHOD") or (
+        "fork" if sys.platform == "linux" else "spawn"
+    )
+
+
+class _Worker(msgspec.Struct):
+    process: Any
+    connection: Connection
+    task: Task | None = None
+    watch: Watch | None = None
+
+    def release(self) -> Task | None:
+        task, self.task = self.task, None
+        if self.watch:
+            self.watch.end()
+            self.watch = None
+        return task
+
+
+class ProcessPool:
+    def __init__(
+        self, work: Work, tasks: Iterator[Task], listener: Listener, watchdog: Watchdog
+    ) -> None:
+        self._work, self._tasks, self._listener, self._watchdog = work, tasks, listener, watchdog
+        self._context: Any = multiprocessing.get_context(start_method())
+        self._stacks, self._their_stacks = self._context.Pipe(duplex=False)
+        self._workers: list[_Worker] = []
+        self._ready: deque[Task] = deque()
+        self._exhausted = False
+        self._deaths: Counter[int] = Counter()
+        room = (spare_descriptors() - _DESCRIPTORS_FOR_A_TASK) // _DESCRIPTORS_PER_WORKER
+        self._most_workers = clamp(room, 1, work.budget.workers)
+
+    def run(self) -> None:
+        try:
+            while self._dispatch():
+                if failure := self._listen(0 if self._can_prepare() else TICK_SECONDS):
+                    raise self._earliest(*failure)
+            self._retire()
+        finally:
+            with process.signals_deferred():
+                for worker in list(self._workers):
+                    self._end(worker)
+                orphans.end_those_of_workers()
+                self._stacks.close()
+                self._their_stacks.close()
+
+    def _can_prepare(self) -> bool:
+        return not self._exhausted and len(self._ready) < 2
+
+    def _dispatch(self) -> bool:
+        """Give out tasks, and say whether any remain. A stream's next chunk is read ahead here."""
+        if self._can_prepare():
+            task = next(self._tasks, None)
+            self._exhausted = task is None
+            self._ready.extend([task] if task else [])
+        while self._ready:
+            worker = next((worker for worker in self._workers if worker.task is None), None)
+            if worker is None and len(self._workers) >= self._most_workers:
+                break
+            worker = worker or self._start()
+            worker.task = self._ready.popleft()
+            self._watch(worker, worker.task.name)
+            with contextlib.suppress(OSError):  # If it has died, listening finds out.
+                worker.connection.send(worker.task)
+        return not self._exhausted or any(worker.task for worker in self._workers)
+
+    def _watch(self, worker: _Worker, name: str) -> None:
+        worker.watch = self._watchdog.watch(name, partial(self._stack_of, worker.process.pid))
+
+    def _stack_of(self, pid: int) -> Stack:
+        """`faulthandler` answers even from inside a call that holds the interpreter's lock."""
+        dump = b""
+        with contextlib.suppress(OSError):
+            os.kill(pid, _SHOW_STACK)
+            while self._stacks.poll(TICK_SECONDS if dump else _GRACE_SECONDS):
+                dump += os.read(self._stacks.fileno(), 1 << 16)
+        calls = re.findall(r'File "(.*)", line (\d+) in (.*)', dump.decode("unicode_escape"))
+        return [(file, int(line), function) for file, line, function in reversed(calls)]
+
+    def _check_times(self) -> None:
+        self._watchdog.check()
+        for worker in self._workers:
+            # Its report may be waiting, if this process was held up by a slow pipe.
+            watch = worker.watch
+            if watch and watch.due <= time.monotonic() and not worker.connection.poll():
+                watch.check()
+
+    def _start(self) -> _Worker:
+        work: Work | bytes = self._work
+        if self._context.get_start_method() != "fork":
+            work = shipping.pack(work, shipping.local_modules())
+        gc.freeze()  # Collecting would touch, and so copy, every object that a child inherits.
+        with process.signals_deferred():
+            try:
+                ours, theirs = self._context.Pipe()
+                with theirs:
+                    arguments = work, theirs, self._their_stacks, os.getpid()
+                    child = self._context.Process(target=_serve, args=arguments)
+                    child.start()
+            except OSError as error:
+                raise WorkerError(f"cannot start a worker: {error}; try fewer --workers") from None
+            self._workers.append(_Worker(child, ours))
+        return self._workers[-1]
+
+    def _receive(self, timeout: float) -> Iterator[tuple[_Worker, str, Any]]:
+        self._check_times()
+        ready = wait([worker.connection for worker in self._workers], timeout)
+        for worker in list(self._workers):
+            # A process that the job started may keep a dead worker's pipe open.
+            if worker.connection in ready or not worker.process.is_alive():
+                try:
+                    kind, payload = (
+                        worker.connection.recv() if worker.connection.poll() else ("died", None)
+                    )
+                except (EOFError, OSError):
+                    kind, payload = "died", None
+                yield worker, kind, payload
+
+    def _listen(self, timeout: float) -> tuple[Task, SpillmrError] | None:
+        self._listener.tick({worker.process.pid: worker.task for worker in self._workers})
+        for worker, kind, payload in self._receive(timeout):
+            task = worker.task
+            if kind == "died":
+                payload = self._after_death(worker)
+            if task is None or payload is None:
+                continue
+            if kind == "progress" and worker.watch:
+                worker.watch.progressed()
+                self._listener.progressed(task, payload)
+                continue
+            worker.release()
+            if kind != "finished":
+                return task, payload
+            self._listener.finished(task, payload)
+        return None
+
+    def _after_death(self, worker: _Worker) -> WorkerError | None:
+        worker.process.join(1)
+        cause = describe_exit(worker.process.exitcode)
+        task = worker.task
+        self._end(worker)
+        if task is None:
+            return None
+        self._deaths[task.number] += 1
+        if self._deaths[task.number] >= ATTEMPTS:
+            return WorkerError(f"{task.name} was tried {ATTEMPTS} times; its worker {cause}")
+        self._listener.retried(task, cause)
+        self._ready.appendleft(task)
+        return None
+
+    def _earliest(self, task: Task, error: SpillmrError) -> SpillmrError:
+        """Let earlier tasks run a moment longer: the first fault in the input is the one to fix."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while time.monotonic() < deadline and any(
+            worker.task and worker.task.number < task.number for worker in self._workers
+        ):
+            failure = self._listen(TICK_SECONDS)
+            if failure and failure[0].number < task.number:
+                task, error = failure
+        return error
+
+    def _retire(self) -> None:
+        for worker in self._workers:
+            self._watch(worker, TEARDOWN)
+            with contextlib.suppress(OSError):
+                worker.connection.send(None)
+        while self._workers:
+            for worker, kind, payload in self._receive(TICK_SECONDS):
+                if kind == "failed":
+                    raise payload
+                if kind == "died" and type(self._work.job).teardown is not Job.teardown:
+                    worker.process.join(1)
+                    cause = describe_exit(worker.process.exitcode)
+                    raise WorkerError(f"teardown() did not finish: its worker {cause}")
+                if kind == "retired":
+                    self._listener.counted(payload)
+                worker.process.join(_GRACE_SECONDS)
+                self._end(worker)
+
+    def _end(self, worker: _Worker) -> None:
+        worker.release()
+        worker.process.kill()
+        worker.process.join()
+        worker.connection.close()
+        self._workers.remove(worker)
+
+
+def _serve(given: Work | bytes, connection: Connection, stacks: Connection, parent: int) -> None:
+    process.become_worker(parent)
+    faulthandler.register(_SHOW_STACK, stacks.fileno(), all_threads=False)
+    # A process that the job forks must not hide this one's death in the middle of a message.
+    os.register_at_fork(after_in_child=connection.close)
+    reported = time.monotonic()
+
+    def progress(fraction: float) -> None:
+        nonlocal reported
+        if (now := time.monotonic()) - reported > TICK_SECONDS:
+            reported = now
+            connection.send(("progress", fraction))
+            gc.collect(1)  # The collector counts objects, but one cycle may hold a whole batch.
+            if heap_memory() > crowded:  # Freed holes in the heap stay resident until then.
+                process.release_freed_memory()
+
+    try:
+        work = given
+        if isinstance(work, bytes):
+            process.before_imports()
+            work = shipping.unpack_in_worker(work)
+            process.after_imports()
+        process.reuse_freed_memory(work.budget.share)
+        work.start()
+        crowded = heap_memory() + work.budget.share * 3 // 4
+        gc.freeze()  # So that collecting never walks what setup() loaded.
+        while (task := connection.recv()) is not None:
+            report = work.attempt(task, progress)
+            _flush_prints()
+            connection.send(("finished", report))
+            del task, report
+            gc.collect()
+        connection.send(("retired", work.finish()))
+    except BaseException as error:
+        if not isinstance(error, SpillmrError):
+            error = WorkerError(f"a worker failed unexpectedly\n{traceback.format_exc().rstrip()}")
+        _flush_prints()
+        with contextlib.suppress(OSError):
+            connection.send(("failed", error))
+    connection.close()  # The job's threads may delay the exit while a task is being sent to us.
+
+
+def _flush_prints() -> None:
+    """A worker may be killed at any moment after it reports."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()

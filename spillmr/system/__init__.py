@@ -1,0 +1,1 @@
+"""The machine: files, scratch, processes and the memory budget."""

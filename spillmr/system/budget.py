@@ -1,0 +1,137 @@
+"""One memory budget, from which every buffer takes its size.
+
+`--memory` less what the interpreters need is divided into a *share* for each worker. A buffer is
+a fraction of the share, small enough to leave room for the copies made while it is worked on.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from spillmr.errors import UsageError
+from spillmr.system.machine import memory_limit
+from spillmr.system.units import GIB, KIB, MIB, clamp, format_size
+
+LEAST_MEMORY = 128 * MIB
+LARGEST_RECORD = 512 * MIB
+
+MAIN_PROCESS = 76 * MIB
+"""The interpreter, and the pages of numpy and pyarrow that all processes share."""
+FORKED_WORKER = 12 * MIB
+SPAWNED_WORKER = 48 * MIB
+_PER_INPUT_FILE = 640
+_LEAST_SHARE = 36 * MIB
+_COPIES_OF_A_RECORD = 8
+_CACHED_TABLE = 24 * MIB
+_MOST_FAN_IN = 1024
+
+
+def default_memory() -> int:
+    return clamp(memory_limit() // 4, LEAST_MEMORY, 4 * GIB)
+
+
+@dataclass(frozen=True)
+class Budget:
+    usable: int
+    """Bytes for all workers together."""
+    workers: int
+    overhead: int = FORKED_WORKER
+    """What a worker needs before it holds any data."""
+    can_pool: bool = True
+    """Whether fewer workers means more memory for each, as on one machine."""
+
+    @classmethod
+    def divide(cls, memory: int, workers: int, overhead: int, files: int, held: int) -> "Budget":
+        """`held` is what the main process holds now, with the job's modules and their data."""
+        if memory < LEAST_MEMORY:
+            raise UsageError(f"--memory must be at least {LEAST_MEMORY // MIB}M")
+        base = MAIN_PROCESS + files * _PER_INPUT_FILE
+        if memory - base < _LEAST_SHARE:
+            needed = format_size(base + _LEAST_SHARE + overhead)
+            raise UsageError(f"--memory must be at least {needed} to list {files:,} input files")
+        # Make room for what the job holds, up to a point: past that, it can only be reported.
+        usable = memory - base - clamp(held - base, 0, memory - base - _LEAST_SHARE)
+        if held > memory:
+            usable = memory - base
+        return cls(usable, workers, overhead).fitted()
+
+    def fitted(self) -> "Budget":
+        """No more workers than can each have a useful share."""
+        return self.among(self.usable // (_LEAST_SHARE + self.overhead))
+
+    def among(self, workers: int) -> "Budget":
+        workers = clamp(workers, 1, self.workers)
+        usable = self.usable if self.can_pool else self.usable * workers // self.workers
+        return replace(self, usable=usable, workers=workers)
+
+    def for_rows_of(self, heaviest: int) -> "Budget":
+        """Fewer workers, if each needs a larger share to merge blocks that weigh this much."""
+        return self.among(self.usable // (_COPIES_OF_A_RECORD * heaviest + self.overhead + 1))
+
+    @property
+    def share(self) -> int:
+        return max(self.usable // self.workers - self.overhead, _LEAST_SHARE // 2)
+
+    @property
+    def record(self) -> int:
+        return min(self.share // _COPIES_OF_A_RECORD, LARGEST_RECORD)
+
+    @property
+    def bulky(self) -> int:
+        """Before a record of this size is worked on, other memory is given back."""
+        return self.record // 4
+
+    def input_block(self, columnar: bool, json: bool) -> int:
+        """Python records take many times the bytes that they were read from, and JSON the most."""
+        return min(self.share // 64, 2 * MIB) if columnar else (32 if json else 128) * KIB
+
+    @property
+    def python_batch(self) -> int:
+        """Bytes of columns that are turned into Python objects, or made from them, at a time."""
+        return min(self.share // 128, MIB)
+
+    @property
+    def staged(self) -> int:
+        """Pairs that wait to learn whether their record is skipped. More go to scratch."""
+        return min(self.share // 16, 32 * MIB)
+
+    @property
+    def long_list(self) -> int:
+        """A key's `Top` list that is larger is sorted in scratch. Objects take ten times this."""
+        return min(self.share // 32, 8 * MIB)
+
+    @property
+    def hash_window(self) -> int:
+        return min(self.share // 6, 32 * MIB)
+
+    def table(self, expected_weight: int) -> int:
+        """The map side's table. Small ones sort faster, but must not outnumber fan-in."""
+        fan_in = clamp(self.share // (3 * MIB), 2, 128)
+        return clamp(expected_weight // fan_in, _CACHED_TABLE, self.largest_table)
+
+    @property
+    def largest_table(self) -> int:
+        return min(self.share // 4, 256 * MIB)
+
+    @property
+    def run_block(self) -> int:
+        return clamp(self.share // 400, 128 * KIB, 512 * KIB)
+
+    def block_for(self, expected_weight: int) -> int:
+        """A block has a fixed cost, but a reducer must hold one from every run."""
+        runs = expected_weight // self.table(expected_weight) + 1
+        smallest = clamp(self.share // 1600, 64 * KIB, 128 * KIB)
+        return clamp(self.share // (10 * runs), smallest, self.run_block)
+
+    @property
+    def merge_batch(self) -> int:
+        return min(self.share // 6, 128 * MIB)
+
+    def fan_in(self, block_weights: list[int]) -> int:
+        """How many runs fit at once, even if they are those with the heaviest blocks."""
+        room = min(self.share // 4, 512 * MIB)
+        totals = accumulate(sorted(block_weights, reverse=True))
+        return clamp(sum(total <= room for total in totals), 2, _MOST_FAN_IN)
+
+    @property
+    def for_the_job(self) -> int:
+        return min(self.share // 8, 128 * MIB)

@@ -1,0 +1,78 @@
+"""What this machine, or the container on it, allows; and what a process holds."""
+
+import contextlib
+import math
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from spillmr.system.units import KIB
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+        for text in _cgroup_values(root, "memory", name):
+            limit = min(limit, int(text)) if text.isdigit() else limit
+    return limit
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    version_1 = (_cgroup_values(root, "cpu", f"cpu.cfs_{n}_us") for n in ("quota", "period"))
+    version_2 = map(str.split, _cgroup_values(root, "cpu", "cpu.max"))
+    for quota, period in (*zip(*version_1, strict=False), *version_2):
+        if quota.isdigit():
+            cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def spare_descriptors() -> int:
+    """How many more files this process may open."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    spare = sys.maxsize if limit == resource.RLIM_INFINITY else limit
+    with contextlib.suppress(OSError):
+        spare -= len(os.listdir("/dev/fd"))
+    return spare
+
+
+def _cgroup_values(root: Path, controller: str, name: str) -> Iterator[str]:
+    """A setting of this process's control group and of each one above it, in either version."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            below = Path(group.lstrip("/"))
+            for directory in (below, *below.parents):
+                if text := _read(root / "sys/fs/cgroup" / controllers / directory / name):
+                    yield text
+
+
+def _read(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text().strip()
+    return ""
+
+
+def proportional_memory(pid: int) -> int:
+    """A process's PSS, in which shared pages count in part; 0 where the system does not say."""
+    _, found, rest = _read(Path(f"/proc/{pid}/smaps_rollup")).partition("\nPss:")
+    return int(rest.split()[0]) * KIB if found else 0
+
+
+def heap_memory() -> int:
+    """This process's resident memory that no file backs; 0 where the system does not say."""
+    pages = _read(Path("/proc/self/statm")).split()
+    return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
+def high_water() -> int:
+    """Like `peak_resident_memory` and far quicker, but good only for how much it grows."""
+    return resource.getrusage(0).ru_maxrss * (1 if sys.platform == "darwin" else KIB)
+
+
+def peak_resident_memory() -> int:
+    # On Linux, getrusage would count what the program that started this one held.
+    _, found, rest = _read(Path("/proc/self/status")).partition("\nVmHWM:")
+    return int(rest.split()[0]) * KIB if found else resource.getrusage(0).ru_maxrss

@@ -1,0 +1,196 @@
+"""Scratch directories: private, locked by their run, and swept once that run is dead.
+
+A root such as `.spillmr/` holds one workspace per output, named after a hash of the output's
+path, so the workspace's lock is the output's lock. Nothing else in a root is ever touched.
+"""
+
+import contextlib
+import os
+import re
+import stat
+import time
+from typing import Self
+
+import xxhash
+
+from spillmr.errors import OutputBusyError, OutputError
+from spillmr.system import fs
+from spillmr.system.units import format_duration
+
+ROOT_NAME = ".spillmr"
+_NAME = re.compile(r"spillmr-[0-9a-f]{16}")
+_KEEP_SECONDS = 35 * 24 * 3600  # Longer than the gap between runs of a monthly job.
+_LOCK_ATTEMPTS = 20
+_LOCK, _HOLDER, _KEEP = "lock", "holder", "keep"
+_OUTPUT, _PREVIOUS = "output", "previous"
+"""During a swap in two steps: a link to the output, and the result that it held."""
+
+
+def cache_root() -> str:
+    import platformdirs
+
+    return platformdirs.user_cache_dir("spillmr")
+
+
+class Workspace:
+    """A locked directory under `root`, removed on exit unless `keep` was called."""
+
+    def __init__(self, root: str, output: str | None = None) -> None:
+        self.root = os.path.abspath(root)
+        name = f"spillmr-{xxhash.xxh3_64_hexdigest(os.fsencode(output))}" if output else None
+        self.path = os.path.join(self.root, name or fs.unique_name("spillmr"))
+        with fs.writing_in(self.root):
+            self._lock = self._claim(output)
+            try:
+                self._sign()
+                _restore_previous(self.path)
+                self._sweep()
+            except BaseException:
+                self._lock.release()
+                raise
+
+    def _claim(self, output: str | None) -> fs.Lock:
+        # Retried because another run may be sweeping this name, or removing the empty root.
+        for _ in range(_LOCK_ATTEMPTS):
+            with contextlib.suppress(FileNotFoundError):
+                if lock := self._try_to_claim():
+                    return lock
+            time.sleep(0.01)
+        if lock := self._try_to_claim():
+            return lock
+        raise OutputBusyError(f"another run is writing {output or self.path}{self._holder()}")
+
+    def _sign(self) -> None:
+        """Say who holds the lock. A full disk must not stop the run that may free it."""
+        with contextlib.suppress(OSError), open(os.path.join(self.path, _HOLDER), "w") as file:
+            file.write(f"process {os.getpid()} on {os.uname().nodename}")
+
+    def _holder(self) -> str:
+        with contextlib.suppress(OSError), open(os.path.join(self.path, _HOLDER)) as file:
+            age = max(round(time.time() - os.fstat(file.fileno()).st_mtime), 0)
+            if holder := file.read():
+                return f": {holder}, started {format_duration(age)} ago"
+        return ""
+
+    def _try_to_claim(self) -> fs.Lock | None:
+        self._make_root()
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self.path, 0o700)
+        if not _is_ours(self.path):
+            raise OutputError(f"{self.path} belongs to another user")
+        return fs.Lock.try_to_take(os.path.join(self.path, _LOCK))
+
+    def _make_root(self) -> None:
+        parent = os.path.dirname(self.root)
+        os.makedirs(parent, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self.root)
+            if os.path.basename(self.root) == ROOT_NAME:
+                # Whoever may write results here must be able to lock them too.
+                with contextlib.suppress(PermissionError):
+                    os.chmod(self.root, stat.S_IMODE(os.stat(parent).st_mode))
+
+    def _sweep(self) -> None:
+        for name in os.listdir(self.root):
+            path = os.path.join(self.root, name)
+            with contextlib.suppress(OSError):
+                if _NAME.fullmatch(name) and path != self.path and _is_ours(path):
+                    _sweep_one(path)
+
+    def directory(self, name: str) -> str:
+        path = os.path.join(self.path, name)
+        with fs.writing_in(self.path):
+            os.makedirs(path, exist_ok=True)
+        return path
+
+    def clear(self, *spared: str) -> None:
+        """Remove what runs have put here, but for the names given."""
+        _restore_previous(self.path)
+        fs.clear(self.path, {_LOCK, _HOLDER, _KEEP, *spared})
+
+    @property
+    def is_kept(self) -> bool:
+        return _is_kept(self.path)
+
+    def keep(self, wanted: bool = True) -> None:
+        """Whether this workspace outlives its run, for `--resume` or `--incremental`."""
+        marker = os.path.join(self.path, _KEEP)
+        with fs.writing_in(self.path):
+            if wanted:
+                os.close(os.open(marker, os.O_WRONLY | os.O_CREAT, 0o600))
+                os.utime(marker)
+            else:
+                fs.remove(marker)
+
+    def replace_in_two_steps(self, staged: str, output: str) -> str:
+        """Swap without `fs.exchange`, and say where the old result is.
+
+        Whoever next locks this workspace undoes a half swap.
+        """
+        os.symlink(output, os.path.join(self.path, _OUTPUT))
+        fs.sync(self.path)
+        os.rename(output, previous := os.path.join(self.path, _PREVIOUS))
+        os.rename(staged, output)
+        os.unlink(os.path.join(self.path, _OUTPUT))
+        return previous
+
+    def close(self) -> None:
+        if not self._lock.held:
+            return
+        try:
+            _restore_previous(self.path)
+            if not _is_kept(self.path):
+                _discard(self.path)
+        finally:
+            self._lock.release()
+        if os.path.basename(self.root) == ROOT_NAME:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.root)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _is_ours(path: str) -> bool:
+    status = os.lstat(path)
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+
+
+def _is_kept(path: str) -> bool:
+    try:
+        return time.time() - os.stat(os.path.join(path, _KEEP)).st_mtime < _KEEP_SECONDS
+    except FileNotFoundError:
+        return False
+
+
+def _sweep_one(path: str) -> None:
+    if not _is_kept(path) and (lock := fs.Lock.try_to_take(os.path.join(path, _LOCK))):
+        try:
+            _restore_previous(path)
+            if not _is_kept(path):
+                _discard(path)
+        finally:
+            lock.release()
+
+
+def _restore_previous(path: str) -> None:
+    link, previous = os.path.join(path, _OUTPUT), os.path.join(path, _PREVIOUS)
+    if os.path.islink(link):
+        output = os.readlink(link)
+        # A script may well have made an empty directory there before it started this run.
+        vacant = not os.listdir(output) if os.path.isdir(output) else not os.path.lexists(output)
+        if vacant and os.path.isdir(previous):
+            os.rename(previous, output)
+        os.unlink(link)
+
+
+def _discard(path: str) -> None:
+    """Rename first, so that the output's next run need not wait for a large removal."""
+    doomed = os.path.join(os.path.dirname(path), fs.unique_name("spillmr"))
+    with contextlib.suppress(OSError):
+        os.rename(path, doomed)
+        path = doomed
+    fs.remove_tree(path)

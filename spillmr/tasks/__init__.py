@@ -1,0 +1,1 @@
+"""Tasks: functions from a small description to files."""

@@ -1,0 +1,320 @@
+"""A map task: read splits, call the job's mapper, and spill what it yields."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby, repeat, starmap
+from operator import length_hint
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from spillmr.codec.columns import Values, to_column, to_python
+from spillmr.codec.key_columns import encode_keys
+from spillmr.codec.keys import KeyTypeError
+from spillmr.errors import (
+    BadRecord,
+    InputError,
+    JobError,
+    MemoryLimitError,
+    RecordTooLargeError,
+    user_failure,
+)
+from spillmr.inputs.batch import Batch, ReadRequest, pair_batch
+from spillmr.inputs.formats.lines import LongRecords
+from spillmr.inputs.places import Place, counting_from, stretch
+from spillmr.inputs.reading import InputFile, Reading
+from spillmr.inputs.records import read_batches
+from spillmr.inputs.splits import Limits
+from spillmr.job.aggregates import By
+from spillmr.job.calls import Guarded, Mapper, mapper_of, running
+from spillmr.operators.bad_records import Failure, Sieve, cause_of, failure_of, is_bad_record
+from spillmr.operators.collect import Collector, pairs_from_job
+from spillmr.operators.combine import combining_of, map_side_fold
+from spillmr.operators.partitioning import Partitioning
+from spillmr.operators.selecting import order_bytes
+from spillmr.operators.staging import StagedRecords, StagedRows, Staging
+from spillmr.results.write.writer import Pairs
+from spillmr.shuffle.rows import Rows
+from spillmr.shuffle.runs import Spill
+from spillmr.shuffle.spiller import Combining, Spiller, TableSizes
+from spillmr.system.budget import Budget
+from spillmr.system.machine import high_water
+from spillmr.system.process import release_freed_memory
+from spillmr.system.units import KIB, MIB, format_size
+from spillmr.tasks.replay import SampleTaker
+from spillmr.tasks.sampling import Sampling
+from spillmr.tasks.skipped import SkipLog
+from spillmr.tasks.task import Progress, Report, Task, Work
+
+_MOST_PAIRS = 16_384
+
+
+class StepOutput(NamedTuple):
+    """Some blocks of what the step before this one wrote."""
+
+    spill: Spill
+    start: int
+    stop: int
+    rows_before: int
+
+
+@dataclass(kw_only=True)
+class MapWork(Work):
+    partitioning: Partitioning
+    max_errors: int
+    table: int
+    spill_limit: int | None = None
+    """What a task's spills may hold when they are kept in memory."""
+    sampling: Sampling | None = None
+    keeps_samples: bool = False
+
+    def run(self, task: Task, report: Report, progress: Progress) -> None:
+        sampler = SampleTaker(self.job) if self.keeps_samples and task.key else None
+        with closing(Staging(self.storage.scratch, self.budget.staged)) as staging:
+            _MapTask(self, task, report, progress, staging).run(sampler)
+        if sampler:
+            report.sample = sampler.save(self.storage.scratch, task.number)
+
+
+class _MapTask:
+    def __init__(
+        self, work: MapWork, task: Task, report: Report, progress: Progress, staging: Staging
+    ) -> None:
+        self._work, self._task, self._report, self._progress = work, task, report, progress
+        self._job, budget = work.job, work.budget
+        self._fold = map_side_fold(work.job) if work.combine else None
+        combining = combining_of(work.job, budget) if work.combine else Combining()
+        layout = work.partitioning.layout
+        sizes = TableSizes(work.table, budget.largest_table, budget.hash_window)
+        self._spiller = Spiller(work.storage, layout, combining, sizes)
+        self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS, key_columns=True)
+        self._log = SkipLog(work.storage.scratch, work.max_errors)
+        self._staging = staging
+        self._done = self._done_before = 0.0
+        self._sources: list[Place] = []
+        """The first and the last record that the pairs at hand may have come from."""
+        self._since: Place
+        """The first record that the collector may hold pairs of."""
+
+    def run(self, sampler: SampleTaker | None) -> None:
+        if isinstance(self._task.input, StepOutput):
+            mapper = mapper_of(self._job, "")
+            self._map(mapper, self._step_batches(self._task.input, mapper), shared=False)
+        else:
+            for reading, splits in groupby(self._task.input, lambda split: split.file.reading):
+                mapper, done = mapper_of(self._job, reading.input_name), self._done
+                if sampler:
+                    sampler.tap(mapper, reading.input_name)
+                batches = read_batches(splits, self._wanted(mapper, reading))
+                sized = starmap(partial(self._with_progress, done), batches)
+                before = self._report.keys
+                self._map(mapper, sized, reading.share_batches)
+                if self._report.keys > before:
+                    self._report.inputs_read.add(reading.input_name)
+        report = self._report
+        report.skipped = self._log.close()
+        report.spills, report.rows_in = self._spiller.close(), self._spiller.rows_in
+        report.rows_out = sum(spill.rows for spill in report.spills)
+        report.bulkiest = max(report.bulkiest, _bulkiest_pair(report.spills, self._work.budget))
+        self._check_spills()
+
+    def _with_progress(self, before: float, batch: Batch, read: float) -> tuple[Batch, float]:
+        return batch, before + read / max(self._task.size, 1)
+
+    def _wanted(self, mapper: Mapper, reading: Reading) -> ReadRequest:
+        columnar, budget = mapper.columnar, self._work.budget
+        block = budget.input_block(columnar, json=reading.format == "jsonl")
+        limits = Limits(4 * KIB if self._work.sampling else block, budget.record)
+        seen, scratch = self._report.fields_seen, self._work.storage.scratch
+        return ReadRequest(columnar, limits, self._log.reject, seen, budget.share, scratch)
+
+    def _step_batches(self, output: StepOutput, mapper: Mapper) -> Iterator[tuple[Batch, float]]:
+        storage, before = self._work.storage, output.rows_before
+        origin = InputFile(f"the input of {type(self._job).__name__}", Reading(), "pipe")
+        index = storage.index(output.spill, 0)
+        blocks = index.blocks[output.start : output.stop]
+        for number, rows in enumerate(storage.read_blocks(output.spill, index, blocks), 1):
+            place, done = counting_from(origin, before, "pair"), number / len(blocks)
+            yield pair_batch("", rows.decoded_keys(), rows.values, place, mapper.columnar), done
+            before += len(rows)
+
+    def _counted(self, batches: Iterable[tuple[Batch, float]]) -> Iterator[Batch]:
+        sampling, peak = self._work.sampling, high_water()
+        for batch, done in batches:
+            if sampling:
+                sampling.limit(batch)
+            self._report.keys += batch.count
+            if (grown := high_water() - peak) > self._work.budget.share // 2:
+                what = f"reading the input at {batch.place(0)}, which took {format_size(grown)}"
+                self._report.bulkiest = max(self._report.bulkiest, (grown, what))
+            self._done_before, self._done = self._done, done
+            yield batch
+            del batch
+            self._progress(done)
+            peak = high_water()
+            if sampling and sampling.records_left == 0:
+                return
+
+    def _map(self, mapper: Mapper, sized: Iterable[tuple[Batch, float]], shared: bool) -> None:
+        batches = self._counted(sized)
+        self._sources = []
+        if mapper.form == "map_stream":
+            self._map_streams(mapper, Guarded(batches), shared)
+            return
+        for batch in batches:
+            if mapper.form == "mapper":
+                self._map_records(mapper.call, batch)
+            else:
+                self._map_columns(mapper.call, batch)
+            del batch
+        for keys, values in self._collector.rest():
+            self._emit(keys, values)
+
+    def _map_records(self, mapper: Callable[..., Any], batch: Batch) -> None:
+        firsts = repeat(batch.path, batch.count) if batch.keys is None else iter(batch.keys)
+
+        def current() -> int:
+            return max(batch.count - length_hint(firsts) - 1, 0)
+
+        collector, staged = self._collector, None
+        if self._work.max_errors:
+            staged = StagedRecords(self._job, collector, self._staging)
+            mapper = staged.watching(mapper)
+        if not len(collector):
+            self._since = batch.place(0)
+        if wary := isinstance(batch.records, LongRecords):
+            self._make_room(batch.records.nbytes)
+        calls, last_taken = map(mapper, firsts, batch.records), -1
+        batches = collector.drain(chain.from_iterable(calls), wary)
+        while True:
+            try:
+                collected = next(batches, None)
+            except BaseException as error:
+                if not (staged and staged.record == current() and is_bad_record(error)):
+                    raise _mapper_failure(error, batch.place(current())) from None
+                self._skip_mapped(batch.place(current()), cause_of(error))
+                self._emit_all(staged.undo())
+                batches = collector.drain(chain.from_iterable(calls), wary)
+                continue
+            if collected is None or current() != last_taken:
+                self._emit_all(self._staging.release())
+                self._sources = [self._since, batch.place(last_taken := current())]
+                if collected is None:
+                    return
+                self._since = self._sources[1]
+            (staged.hold if staged else self._emit)(*collected)
+            del collected
+            share = current() / batch.count
+            self._progress(self._done_before + (self._done - self._done_before) * share)
+
+    def _map_columns(self, map_batch: Callable[..., Any], batch: Batch) -> None:
+        staged = StagedRows(
+            self._job, partial(map_batch, batch.path), self._staging, self._emit_all
+        )
+        with running(lambda: f"map_batch failed on the batch from {batch.place(0)}"):
+            if not self._work.max_errors:
+                try:
+                    self._emit_all(staged.pairs_from(batch.records))
+                except Exception as error:
+                    if is_bad_record(error):
+                        self._fail_on_first_bad_row(batch, staged, failure_of(error))
+                    raise
+            elif (failure := staged.attempt(batch.records)) is not None:
+                sieve = Sieve(batch.records, staged.attempt, staged.probe, self._log.left)
+                rows, causes = sieve.sift(failure)
+                self._report.keys -= len(rows)
+                self._log.reject_all(map(batch.place, rows.tolist()), causes.tolist())
+
+    def _fail_on_first_bad_row(self, batch: Batch, staged: StagedRows, failure: Failure) -> None:
+        rows, _ = Sieve(batch.records, staged.rehearse, staged.probe, 0).sift(failure)
+        for row in rows[:1].tolist():
+            try:
+                staged.try_out(batch.records.slice(row, 1))
+            except Exception as error:
+                raise _mapper_failure(error, batch.place(row)) from None
+
+    def _map_streams(self, mapper: Mapper, batches: Guarded[Batch], shared: bool) -> None:
+        for _, group in groupby(batches, lambda batch: shared or batch.path):
+            first = next(group)
+            path, records = first.path, (batch.records for batch in chain([first], group))
+            del first
+            with running(f"map_stream failed on {path}"):
+                self._emit_all(pairs_from_job(mapper.call(path, records), "map_stream"))
+            batches.check()
+
+    def _skip_mapped(self, place: Place, cause: str) -> None:
+        self._report.keys -= 1
+        self._log.reject(place, cause)
+
+    def _emit_all(self, batches: Iterable[Pairs]) -> None:
+        for pairs in batches:
+            self._emit(pairs.keys, pairs.values)
+            del pairs
+
+    def _emit(self, keys: Values, values: Values) -> None:
+        work, column = self._work, to_column(values)
+        if work.sampling:
+            work.sampling.show(list(zip(to_python(keys), to_python(column), strict=True)))
+        if work.partitioning.name == "none":
+            self._spiller.add(Rows.of(pa.repeat(b"", len(keys)), column, to_column(keys)))
+            return
+        try:
+            encoded, originals = encode_keys(keys)
+        except (KeyTypeError, RecursionError) as error:
+            where = stretch(*self._sources) if self._sources else self._task.name
+            raise JobError(f"the mapper yielded a bad key in {where}: {error}") from None
+        order = None
+        if by := self._job.sort_values:
+            order = order_bytes(values, column, By() if by is True else by)
+        states = self._fold.start(column) if self._fold else column
+        rows = Rows.of(encoded, states, originals, order)
+        if len(rows) == 1 and rows.size > work.budget.bulky:
+            self._make_room(rows.size)
+            self._spiller.add(rows)
+            self._spiller.spill()
+        else:
+            self._spiller.add(rows)
+        self._check_spills()
+
+    def _make_room(self, size: int) -> None:
+        """A bulky record's copies need all of the share."""
+        if size > self._work.budget.bulky:
+            self._spiller.spill()
+            release_freed_memory()
+
+    def _check_spills(self) -> None:
+        spills, work = self._spiller.spills, self._work
+        if spills and spills[-1].heaviest_block > 2 * work.budget.record + MIB:
+            raise RecordTooLargeError(
+                f"the mapper yielded a pair of {format_size(spills[-1].heaviest_block)} in "
+                f"{self._task.name}, more than this --memory allows; raise it"
+            )
+        if work.spill_limit is not None:
+            check_fits_in_memory(sum(spill.size for spill in spills), work.spill_limit)
+
+
+def _bulkiest_pair(spills: list[Spill], budget: Budget) -> tuple[int, str]:
+    """For `Report.bulkiest`. A block of rows is that heavy only if it is a single pair."""
+    heaviest = max((spill.heaviest_block for spill in spills), default=0)
+    if heaviest <= budget.record // 2:
+        return 0, ""
+    return heaviest * budget.share // budget.record, f"a pair of {format_size(heaviest)}"
+
+
+def check_fits_in_memory(spilled: int, limit: int) -> None:
+    if spilled > limit:
+        raise MemoryLimitError(
+            "the runs no longer fit in --memory; use the local_disk store, or raise --memory"
+        )
+
+
+def _mapper_failure(error: BaseException, place: Place) -> BaseException:
+    if isinstance(error, BadRecord):
+        return InputError(f"{place}: {error}")
+    if isinstance(error, JobError):
+        return JobError(f"{place}: {error}")
+    if isinstance(error, KeyboardInterrupt):
+        return error
+    return user_failure(error, f"the mapper failed on {place}")

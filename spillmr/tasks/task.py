@@ -1,0 +1,177 @@
+"""Tasks: pure functions from a small description to files, and the reports that they return."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from spillmr.errors import RecordTooLargeError
+from spillmr.inputs.splits import Split
+from spillmr.job.base import Job, TaskContext, set_context, take_counters
+from spillmr.job.calls import running
+from spillmr.results.survey import Survey
+from spillmr.results.write.writer import WrittenPart
+from spillmr.reuse.code import note_package_of
+from spillmr.reuse.fingerprint import state_of
+from spillmr.reuse.observer import Observer
+from spillmr.reuse.uses import Uses
+from spillmr.shuffle.runs import Spill, Storage
+from spillmr.system import fs
+from spillmr.system.budget import Budget
+from spillmr.system.machine import peak_resident_memory
+from spillmr.tasks.profiler import profiling
+from spillmr.tasks.skipped import Skipped
+
+Progress = Callable[[float], None]
+"""Told how much of the running task is done, from 0 to 1."""
+
+
+class Task(msgspec.Struct):
+    number: int
+    name: str
+    """For messages."""
+    size: int
+    """Its share of the phase, for progress."""
+    input: Any = None
+    key: Any = None
+    """Its journal entry, if its work may be reused."""
+
+
+class SampleFile(msgspec.Struct):
+    """Some records of a map task, with what its mapper gave for them."""
+
+    path: str
+    checksum: str | None
+    task: int
+    seconds: float
+
+    def is_intact(self) -> bool:
+        return fs.checksum(self.path) == self.checksum
+
+
+class Report(msgspec.Struct, kw_only=True):
+    """What a finished task made and counted."""
+
+    seconds: float = 0.0
+    size: int = 0
+    keys: int = 0
+    """Records mapped, or keys reduced."""
+    rows_in: int = 0
+    rows_out: int = 0
+    spills: list[Spill] = []
+    counters: dict[str, int] = {}
+    uses: Uses = {}
+    """All that the job has used in this worker, since one task may cache it for the next."""
+    state: Uses = {}
+    """What `setup` left."""
+    sample: SampleFile | None = None
+    agrees: bool = True
+    """Of a task that maps samples again."""
+    profile: dict[str, float] = {}
+    peak_memory: int = 0
+    bulkiest: tuple[int, str] = (0, "")
+    """The most bytes that the engine held in one piece for this task, and what they were."""
+    reused: bool = False
+    retries: int = 0
+    """Attempts that died, where only the task itself can count them."""
+    too_large: RecordTooLargeError | None = None
+    """The task did nothing: it met a record that needs a larger share of memory."""
+
+    skipped: Skipped = msgspec.field(default_factory=Skipped)
+    inputs_read: set[str] = set()
+    """The named inputs that gave it a record."""
+    fields_seen: dict[str, set[str]] = {}
+
+    part: WrittenPart | None = None
+    checksums: dict[str, str | None] = {}
+    """Of a kept part's files. Spills are checked as they are read, but nothing reads a part."""
+    survey: Survey | None = None
+    sorted: bool = False
+    placed: bool = False
+    merge_passes: int = 0
+    heaviest: list[tuple[int, str]] = []
+
+    @property
+    def records(self) -> int:
+        return self.rows_out
+
+    def files(self) -> list[str]:
+        """What kept work needs in scratch."""
+        spills = (spill.handle for spill in self.spills)
+        sample = [self.sample.path] if self.sample else []
+        return [*spills, *sample, *self.checksums, *self.skipped.files()]
+
+    def is_intact(self) -> bool:
+        try:
+            whole = all(os.path.getsize(spill.handle) == spill.size for spill in self.spills)
+        except OSError:
+            return False
+        whole = whole and self.skipped.is_intact()
+        return whole and all(fs.checksum(path) == known for path, known in self.checksums.items())
+
+
+@dataclass(kw_only=True)
+class Work:
+    """What all of a phase's tasks share. Each worker has its own copy."""
+
+    job: Job
+    budget: Budget
+    storage: Storage
+    combine: bool
+    profile: bool
+    observer: Observer | None
+    """None if work is not kept."""
+    state: Uses | None = None
+
+    def start(self) -> None:
+        began = time.monotonic()
+        self._enter(0)
+        with self._observed(), running("setup() failed"):
+            self.job.setup()
+        if self.observer and type(self.job).setup is not Job.setup:
+            self.state, held = state_of(self.job, began)
+            self.observer.add(held)
+
+    def _observed(self, task: Task | None = None) -> contextlib.AbstractContextManager[None]:
+        if self.observer is None:
+            return contextlib.nullcontext()
+        note_package_of(self.job)
+        splits = task.input if task and isinstance(task.input, list) else ()
+        return self.observer.observing([s.file.location for s in splits if isinstance(s, Split)])
+
+    def finish(self) -> dict[str, int]:
+        with running("teardown() failed"):
+            self.job.teardown()
+        return take_counters(self.job)
+
+    def _enter(self, number: int) -> None:
+        budget, scratch = self.budget, self.storage.scratch
+        context = TaskContext(number, budget.for_the_job, scratch, self.combine, budget.record)
+        set_context(self.job, context)
+
+    def attempt(self, task: Task, progress: Progress) -> Report:
+        began, report = time.perf_counter(), Report(size=task.size)
+        self._enter(task.number)
+        try:
+            profiled = profiling(report.profile) if self.profile else contextlib.nullcontext()
+            with self._observed(task), profiled:
+                self.run(task, report, progress)
+        except RecordTooLargeError as error:
+            if self.budget.workers == 1:
+                raise
+            take_counters(self.job)
+            return Report(too_large=RecordTooLargeError(str(error)))
+        report.counters = take_counters(self.job)
+        report.seconds, report.peak_memory = time.perf_counter() - began, peak_resident_memory()
+        if self.observer:
+            report.uses, report.state = self.observer.uses_with_code(), self.state or {}
+            if part := report.part:
+                report.checksums = {p: fs.checksum(p) for p in (part.path, part.index_path)}
+        return report
+
+    def run(self, task: Task, report: Report, progress: Progress) -> None:
+        raise NotImplementedError

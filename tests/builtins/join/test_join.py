@@ -1,0 +1,85 @@
+import datetime
+from decimal import Decimal
+
+import pytest
+
+from spillmr.builtins import Join
+from spillmr.builtins.join import key_filter as join_filter
+from spillmr.builtins.join import plan as join_plan
+from spillmr.errors import InputError, UsageError
+from spillmr.inputs import schema
+from tests.running import bytes_of, rows_of, run, write, write_table
+
+
+def test_a_clashing_name_gets_a_suffix_and_keys_match_regardless_of_case(tmp_path):
+    write("l.csv", "v,ID,v_right\na,1,b\n")
+    write("r.csv", "id,v\n1,c\n")
+    run(Join(on="Id"), "l.csv", "r.csv", output="out.csv")
+    assert (tmp_path / "out.csv").read_text().split() == ["ID,v,v_right,v_right_right", "1,a,b,c"]
+
+
+@pytest.mark.parametrize("seven", [7, 7.0, Decimal(7), "7"])
+def test_parquets_7_matches_csvs_and_other_columns_keep_their_types(seven):
+    cells = (1.5, datetime.date(2024, 1, 2), True, Decimal("0.10"), b"\xff")
+    write_table("l.parquet", "kabcde", [(seven, *cells), (None, *cells)])
+    write("r.csv", "k,v\n7,yes\n007,no\n,no\n")
+    assert rows_of(Join(on="k"), "l.parquet", "r.csv") == [("7", *cells, "yes")]
+
+
+def test_a_sides_files_may_order_and_type_their_columns_differently():
+    write("l/1.csv", "k,a,b\n1,x,y\n")
+    write_table("l/2.parquet", "BAK", [(5, "z", 1)])
+    write("l/3.csv", "")
+    write("r.jsonl", '{"k": 1}\n{"k": 1, "c": 1.50}\n')
+    assert rows_of(Join(on="k"), "l", "r.jsonl") == [
+        ("1", "x", "y", None),
+        ("1", "x", "y", "1.50"),
+        ("1", "z", "5", None),
+        ("1", "z", "5", "1.50"),
+    ]
+
+
+def test_tables_of_keys_alone_can_be_joined():
+    paths = write("l.csv", "k\n1\n2\n"), write("r.csv", "k\n2\n2\n3\n")
+    assert bytes_of(Join(on="k"), *paths, reducers=1) == b"2\n2\n"
+
+
+@pytest.mark.parametrize(("right", "row"), [("", ("1", "x")), ("k,b\n", ("1", "x", None))])
+def test_a_left_join_with_an_empty_side_keeps_the_left_rows(right, row):
+    paths = write("l.csv", "k,a\n1,x\n"), write("r.csv", right)
+    assert rows_of(Join(on="k", how="left"), *paths) == [row]
+
+
+def test_an_incremental_join_finds_old_rows_for_a_new_key(monkeypatch):
+    monkeypatch.setattr(join_filter, "_LARGE_SIDE", 0)
+    write_table("l.csv", "ka", [(n, -n) for n in range(500)])
+    options = {"output": "out", "incremental": True, "workers": 1}
+    for key in ("1", "22"):
+        found = rows_of(Join(on="k"), "l.csv", write("r.csv", f"k\n{key}\n"), **options)
+        assert found == [(key, f"-{key}")]
+
+
+def test_a_file_that_lacks_a_column_of_its_side_is_named():
+    write("l/1.csv", "k,a\n1,x\n")
+    write("l/2.csv", "k\n1\n")
+    with pytest.raises(InputError, match=r"l/2\.csv has no column 'a'"):
+        run(Join(on="k"), "l", "l/1.csv")
+
+
+def test_an_unknown_key_lists_the_columns_of_the_file_that_lacks_it():
+    with pytest.raises(InputError, match=r"r\.csv has no column 'k'; its columns are: 'id', 'b'"):
+        run(Join(on="k"), write("l.csv", "k,a\n1,x\n"), write("r.csv", "id,b\n1,y\n"))
+
+
+def test_a_json_field_that_first_appears_late_is_not_dropped_in_silence(monkeypatch):
+    for module in (schema, join_plan):
+        monkeypatch.setattr(module, "JSON_SAMPLE_BYTES", 20)
+    write("l.jsonl", '{"k": 1}\n' * 5 + '{"k": 1, "late": 2}\n')
+    with pytest.raises(InputError, match=r"l\.jsonl, line 6: field 'late'"):
+        run(Join(on="k"), "l.jsonl", write("r.csv", "k\n1\n"))
+
+
+@pytest.mark.parametrize(("how", "sides"), [("cross", 2), ("inner", 1), ("inner", 3)])
+def test_a_join_needs_two_sides_and_a_known_kind(how, sides):
+    with pytest.raises(UsageError):
+        run(Join(on="k", how=how), *[write("t.csv", "k\n1\n")] * sides)

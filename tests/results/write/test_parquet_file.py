@@ -1,0 +1,33 @@
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from spillmr.codec import thrift
+from spillmr.results.write.parquet_file import write_row_groups
+
+
+def parts_of(path):
+    """The pages, and the footer without the row groups' optional numbers."""
+    with open(path, "rb") as file:
+        data = file.read()
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    footer = thrift.Reader(data[start:]).struct()
+    for group in footer[4]:
+        group.pop(7, None)
+    return data[:start], footer
+
+
+@pytest.mark.parametrize("groups", [0, 1, 14, 15, 130])
+def test_the_file_is_the_one_that_a_single_writer_makes(groups):
+    schema = pa.schema({"n": pa.int64(), "text": pa.string()})
+    tables = [pa.table([range(n + 1), [str(n)] * (n + 1)], schema=schema) for n in range(groups)]
+    ends = write_row_groups("ours", schema, tables)
+    with pq.ParquetWriter("arrows", schema, write_page_index=False) as writer:
+        for table in tables:
+            writer.write_table(table)
+    pages, footer = parts_of("ours")
+    assert (pages, footer) == parts_of("arrows")
+    assert [4, *ends] == [*(group[5] for group in footer[4]), len(pages)]
+    [(count,)] = duckdb.sql("select count(text) from read_parquet('ours')").fetchall()
+    assert count == sum(map(len, tables))

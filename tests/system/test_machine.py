@@ -1,0 +1,62 @@
+import os
+
+import pytest
+
+from spillmr.system import budget
+from spillmr.system.machine import memory_limit, usable_cores
+from spillmr.system.units import GIB, MIB
+from tests.running import write
+
+PHYSICAL = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.fixture
+def container(tmp_path):
+    def make(groups, settings):
+        write("proc/self/cgroup", groups)
+        for name, value in settings.items():
+            write(f"sys/fs/cgroup/{name}", f"{value}\n")
+        return tmp_path
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("groups", "settings", "limit"),
+    [
+        ("", {}, PHYSICAL),
+        ("0::/\n", {"memory.max": "max"}, PHYSICAL),
+        ("0::/\n", {"memory.max": 300 * MIB}, 300 * MIB),
+        ("0::/a/b\n", {"a/b/memory.max": "max", "a/memory.max": 200 * MIB}, 200 * MIB),
+        ("0::/a\n", {"a/memory.max": 300 * MIB, "a/memory.high": 250 * MIB}, 250 * MIB),
+        ("0::/a\n", {"b/memory.max": MIB}, PHYSICAL),
+        ("4:memory:/docker/id\n", {"memory/memory.limit_in_bytes": 400 * MIB}, 400 * MIB),
+        ("4:memory:/\n", {"memory/memory.limit_in_bytes": 2**63 - 4096}, PHYSICAL),
+    ],
+)
+def test_the_tightest_memory_limit_above_the_process_holds(container, groups, settings, limit):
+    assert memory_limit(container(groups, settings)) == limit
+
+
+@pytest.mark.parametrize(
+    ("groups", "settings", "most"),
+    [
+        ("0::/\n", {"cpu.max": "max 100000"}, 64),
+        ("0::/\n", {"cpu.max": "50000 100000"}, 1),
+        ("0::/a\n", {"a/cpu.max": "max 100000", "cpu.max": "250000 100000"}, 3),
+        ("2:cpu:/\n", {"cpu/cpu.cfs_quota_us": 200000, "cpu/cpu.cfs_period_us": 100000}, 2),
+        ("2:cpu:/\n", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 64),
+    ],
+)
+def test_a_cpu_quota_limits_the_cores(container, monkeypatch, groups, settings, most):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    assert usable_cores(container(groups, settings)) == most
+
+
+@pytest.mark.parametrize(
+    ("limit", "default"), [(GIB, 256 * MIB), (200 * MIB, 128 * MIB), (64 * GIB, 4 * GIB)]
+)
+def test_the_default_memory_is_a_quarter_of_the_limit(monkeypatch, limit, default):
+    monkeypatch.setattr(budget, "memory_limit", lambda: limit)
+    assert budget.default_memory() == default
