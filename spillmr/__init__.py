@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from spillmr.job.policies import Partitioner, Source, Store
     from spillmr.operators.groups import GroupBatch
     from spillmr.results.read.result import Result, open_result
+    from spillmr.shuffle.spill_buffer import SpillBuffer
 
 __all__ = [
     "BadRecord",
@@ -50,6 +51,7 @@ __all__ = [
     "Pipeline",
     "Result",
     "Source",
+    "SpillBuffer",
     "SpillmrError",
     "Store",
     "Sum",
@@ -67,13 +69,14 @@ _HOMES = {
     "Result": ["results.read.result"],
     "open_result": ["results.read.result"],
     "GroupBatch": ["operators.groups"],
+    "SpillBuffer": ["shuffle.spill_buffer"],
 }
 _LIGHT_HOMES = ["errors", "job.aggregates", "job.base", "job.policies"]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("builtins", "testing"):
+        if name in ("builtins", "columns", "testing"):
             return importlib.import_module(f"spillmr.{name}")
         if name in __all__:
             for home in _HOMES.get(name, _LIGHT_HOMES):

@@ -1,8 +1,12 @@
 """Numbers written as text, read exactly and strictly: no guessing, no hex, no NaN."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from fractions import Fraction
+from operator import truediv
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +14,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.columns import DECIMAL_DIGITS
+from spillmr.codec.columns import DECIMAL_DIGITS, Values, to_python
 from spillmr.errors import BadCells, brief
 
 NUMERAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
@@ -139,3 +143,32 @@ def from_integers(integers: Numbers, kind: pa.DataType, missing: Numbers | None)
         return column
     words = np.column_stack([integers, integers >> 63])
     return pa.Array.from_buffers(kind, len(column), [column.buffers()[0], pa.py_buffer(words)])
+
+
+def means(totals: Column, counts: Column, keep_types: bool = False) -> Values:
+    """The float nearest to each total over its count, or None where the count is 0.
+
+    With `keep_types`, Decimals and Fractions give what Python's `/` gives instead.
+    """
+    if totals.type in (pa.int64(), pa.float64()):
+        with contextlib.suppress(pa.ArrowInvalid):  # An int that no float holds.
+            quotients = pc.divide(totals.cast(pa.float64()), counts.cast(pa.float64()))
+            return quotients if counts.to_numpy().all() else _where_counted(quotients, counts)
+    elif not keep_types and len(totals) and (integers := to_integers(totals, 0)) is not None:
+        divisors = counts.to_numpy() * 10.0**totals.type.scale
+        if max(int(integers.max()), -int(integers.min()), divisors.max()) < 2**53:
+            return pa.array(integers / np.where(divisors, divisors, 1), mask=divisors == 0)
+    divide = truediv if keep_types else _nearest_float
+    pairs = zip(to_python(totals), to_python(counts), strict=True)
+    return [divide(total, count) if count else None for total, count in pairs]
+
+
+def _where_counted(quotients: Column, counts: Column) -> Column:
+    return pc.if_else(counts.cast(pa.bool_()), quotients, None)
+
+
+def _nearest_float(total: Any, count: int) -> float:
+    try:
+        return float(Fraction(total) / count)
+    except (OverflowError, ValueError):  # Beyond the floats, or already infinite or NaN.
+        return float(Decimal(total))

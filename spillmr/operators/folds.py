@@ -16,7 +16,7 @@ from spillmr.codec import buffers, keys
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import PICKLED, Values, fields_of, to_column, to_python, tuple_column
 from spillmr.codec.key_columns import encode_elements, first_bytes, invert, ordered_doubles
-from spillmr.codec.numerals import EXACT, from_integers, to_integers
+from spillmr.codec.numerals import EXACT, from_integers, means, to_integers
 from spillmr.errors import JobError, brief
 from spillmr.job import aggregates
 from spillmr.operators.long_top import LongTop, Room
@@ -143,12 +143,7 @@ class _Mean(_Sum):
 
     def finish(self, states: Column) -> Values:
         totals, counts = fields_of(states)
-        if totals.type in (pa.int64(), pa.float64()):
-            try:
-                return pc.divide(totals.cast(pa.float64()), counts.cast(pa.float64()))
-            except pa.ArrowInvalid:
-                pass  # A sum that no float holds: Python divides it without rounding first.
-        return [total / count if count else None for total, count in to_python(states)]
+        return means(totals, counts, keep_types=True)
 
 
 class _First(Fold):

@@ -43,24 +43,30 @@ class GroupBatch:
     def key_of_each_value(self) -> Column:
         return take(self.keys, np.repeat(np.arange(len(self.keys)), self.sizes))
 
+    def split(self) -> "tuple[Column | None, GroupBatch | None, GroupBatch | None]":
+        """This batch as `(continued, whole, last)`, each None if it has no such part.
 
-def split_at_ends(batch: GroupBatch) -> tuple[Column | None, GroupBatch | None, GroupBatch | None]:
-    """The values that continue an earlier group, the whole groups, and a last one that may go on.
+        `continued` is more values of the group that an earlier batch gave as `last`. `whole` is
+        the groups that start and end here. `last` is the one group that starts here and may go
+        on: it is complete when another `last` comes, or the batches end. Nothing is copied.
+        """
+        first, last = int(self.continues), len(self.starts) - 1
+        edges = np.append(self.starts, len(self.values))
 
-    Each is None if the batch has none.
-    """
-    first, last = int(batch.continues), len(batch.starts) - 1
-    edges = np.append(batch.starts, len(batch.values))
+        def between(start: int, stop: int) -> GroupBatch:
+            values = self.values[edges[start] : edges[stop]]
+            return GroupBatch(
+                self.keys[start:stop], values, edges[start:stop] - edges[start], False
+            )
 
-    def between(start: int, stop: int) -> GroupBatch:
-        values, starts = batch.values[edges[start] : edges[stop]], edges[start:stop] - edges[start]
-        return GroupBatch(batch.keys[start:stop], values, starts, continues=False)
+        return (
+            self.values[: edges[1]] if self.continues else None,
+            between(first, last) if first < last else None,
+            between(last, last + 1) if first <= last else None,
+        )
 
-    return (
-        batch.values[: edges[1]] if batch.continues else None,
-        between(first, last) if first < last else None,
-        between(last, last + 1) if first <= last else None,
-    )
+
+split_at_ends = GroupBatch.split
 
 
 class Slice(NamedTuple):

@@ -23,6 +23,7 @@ from spillmr.codec.columns import cut_by_size
 from spillmr.errors import DamagedError
 from spillmr.job.policies import Store
 from spillmr.shuffle.rows import BYTES_TO_SORT_A_ROW, Rows
+from spillmr.system.tuning import Countdown
 from spillmr.system.units import MIB
 
 INDEXED_KEY_BYTES = 256
@@ -156,7 +157,7 @@ class _SpillWriter:
     def __init__(self, block_bytes: int, worthwhile_ratio: float) -> None:
         self.spill = Spill()
         self._block_bytes, self._worthwhile_ratio = block_bytes, worthwhile_ratio
-        self._blocks_until_trial = 0
+        self._compression = Countdown()
 
     def chunks(self, runs: Iterable[Iterable[Rows]]) -> Iterator[Any]:
         spill, directory = self.spill, []
@@ -199,12 +200,9 @@ class _SpillWriter:
 
     def _compress(self, raw: pa.Buffer) -> Any:
         """lz4 is slow on data that barely shrinks, so after such a block it rests for a while."""
-        if len(raw) > _LARGEST_COMPRESSED:
-            return raw
-        if self._blocks_until_trial:
-            self._blocks_until_trial -= 1
+        if len(raw) > _LARGEST_COMPRESSED or self._compression.is_resting():
             return raw
         packed = lz4.block.compress(raw, store_size=False)
         if len(packed) > self._worthwhile_ratio * len(raw):
-            self._blocks_until_trial = _BLOCKS_BETWEEN_TRIALS
+            self._compression.rest(_BLOCKS_BETWEEN_TRIALS)
         return packed if len(packed) < len(raw) else raw

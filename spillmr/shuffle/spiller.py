@@ -12,6 +12,7 @@ from spillmr.shuffle.partition import Assign
 from spillmr.shuffle.rows import CACHE_BYTES, Groups, Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import in_order, sort_rows
+from spillmr.system.tuning import Countdown
 
 _HASHING_PAYS_BELOW = 0.6
 _COMBINING_PAYS_BELOW = 0.9
@@ -72,7 +73,7 @@ class Spiller:
         self._window_start = self._window_weight = 0
         self._window = min(_FIRST_WINDOW, sizes.window)
         self._keys_in_window = 0
-        self._windows_until_trial, self._rest = 0, 4
+        self._hashing, self._rest = Countdown(), 4
 
     def add(self, rows: Rows) -> None:
         if not len(rows):
@@ -101,9 +102,7 @@ class Spiller:
         fold = self._combining.fold
         if fold is None or not self._window_weight:
             return
-        if self._windows_until_trial:
-            self._windows_until_trial -= 1
-        elif sum(map(len, self._table[self._window_start :])) > 1:
+        if not self._hashing.is_resting() and sum(map(len, self._table[self._window_start :])) > 1:
             rows = Rows.concat(self._table[self._window_start :], self._combining.widen)
             del self._table[self._window_start :]
             groups = group_by_hash(rows.keys, self._keys_in_window)
@@ -121,7 +120,8 @@ class Spiller:
         at_most = self._window >= self._sizes.window
         if keys > rows * (_HASHING_PAYS_BELOW if at_most else _HOPELESS_ABOVE):
             self._window = min(_FIRST_WINDOW, self._sizes.window)
-            self._windows_until_trial = self._rest = min(self._rest * 4, _LONGEST_REST)
+            self._rest = min(self._rest * 4, _LONGEST_REST)
+            self._hashing.rest(self._rest)
             self._limit = min(self._limit, 2 * self._sizes.usual)
         elif keys > rows * _SMALL_ENOUGH:
             self._window = min(self._window * 2, self._sizes.window)
