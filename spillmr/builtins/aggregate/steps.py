@@ -15,18 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spillmr.builtins.cells import (
-    as_key,
-    as_keys,
-    as_text,
-    key_names,
-    listed,
-    numerals,
-)
+from spillmr.builtins.cells import as_keys, key_names, listed
 from spillmr.codec.buffers import Column, lengths_of
 from spillmr.codec.columns import DECIMAL_DIGITS, PICKLED, Values, fields_of, to_column, to_python
 from spillmr.codec.numerals import EXACT, to_integers
 from spillmr.codec.user_columns import for_job, from_job
+from spillmr.columns import as_key, as_text, numbers_in
 from spillmr.errors import BadCells, UsageError
 from spillmr.inputs.reading import InputFile
 from spillmr.job.aggregates import Max, Min, Sum
@@ -177,7 +171,7 @@ class _ReadRows(_Step):
             self._keep_floats and pa.types.is_floating(column.type)
         ):
             return to_column(from_job(column)), None
-        cells = numerals(batch, position, self._decimal_comma)
+        cells = numbers_in(batch, position, self._decimal_comma)
         if (integers := cells.integers()) is not None:
             return integers, None
         exact, scales = cells.decimals()

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from spillmr.builtins.cells import as_keys, as_text, key_names
+from spillmr.builtins.cells import as_keys, key_names
 from spillmr.builtins.join.key_filter import KeyFilter, is_worth_filtering
 from spillmr.builtins.join.rows import Carried, Joiner
 from spillmr.builtins.join.slots import PlainSlots, slots_for
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.user_columns import engine_type
+from spillmr.columns import as_text
 from spillmr.errors import BadRecord, InputError
 from spillmr.inputs.prologue import COLUMN_HINT
 from spillmr.inputs.reading import InputFile

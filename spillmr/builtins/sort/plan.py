@@ -6,13 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from spillmr.builtins.cells import listed, numerals
-from spillmr.builtins.sort.keys import SortKey, fields_at, number_bytes
+from spillmr.builtins.cells import listed
+from spillmr.builtins.sort.keys import SortKey, fields_at
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.delimited import split_lines
 from spillmr.codec.key_columns import encode_elements
 from spillmr.codec.numerals import Numerals
+from spillmr.columns import numbers_in, sortable
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.chunks import look_at_start
 from spillmr.inputs.formats.result import manifest_of
@@ -138,9 +139,9 @@ class SortPlan:
     def _key_bytes(self, batch: pa.RecordBatch, number: int, cells: Column) -> Column:
         key = self._keys[number]
         if key.numeric and self._format == "bytes":
-            return number_bytes(Numerals(cells, key.column, self._decimal_comma), key.descending)
+            return sortable(Numerals(cells, key.column, self._decimal_comma), key.descending)
         if key.numeric:
-            return number_bytes(numerals(batch, number, self._decimal_comma), key.descending)
+            return sortable(numbers_in(batch, number, self._decimal_comma), key.descending)
         text = cells.view(pa.binary())
         text = text.fill_null(b"") if text.null_count else text
         is_last = number == len(self._keys) - 1

@@ -1,0 +1,29 @@
+"""Columns of any type, as a job is given them and may yield them."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from spillmr.codec import buffers, columns
+from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.user_columns import engine_type, from_job
+
+
+def to_list(column: Column) -> list[Any]:
+    """The values as a Python reducer would get them, and sooner than `to_pylist` gives them."""
+    return columns.to_python(from_job(column))
+
+
+def take(column: Column, rows: Numbers) -> Column:
+    """The values in these rows, which are not checked to exist."""
+    return buffers.take(column, rows)
+
+
+def cut_by_size(batch: Column | pa.RecordBatch, size: int, rows: int) -> list[tuple[int, int]]:
+    """Consecutive (start, stop) pieces of about `size` bytes and at most `rows` rows."""
+    return columns.cut_by_size(batch, size, rows)
+
+
+def shuffled_type(kind: pa.DataType) -> pa.DataType | None:
+    """The type in which a reducer gets scalars that were yielded as `kind`, if Arrow's is kept."""
+    return None if kind == pa.uint64() else engine_type(kind)
