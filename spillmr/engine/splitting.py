@@ -51,7 +51,7 @@ class InputPiece(msgspec.Struct):
 def _identity_of(split: Split) -> tuple[object, ...]:
     file = split.file
     names = file.reading.input_name, file.path, file.location
-    return names, file.size, file.inode, file.stamp, split.start, split.end
+    return names, file.size, file.version, split.start, split.end
 
 
 def weight_of(file: InputFile) -> int:

@@ -1,19 +1,15 @@
 """Telling an input that has only grown from one that was rewritten while the job ran.
 
-Listing notes a file's inode, size and times, and a hash of a *sample* of its bytes. While the
-times stand, one `stat` shows that nothing has changed. Once they move, the sample decides:
+Listing notes a file's size and version, and a hash of a *sample* of its bytes. While the version
+stands, nothing has changed. Once it moves, the sample decides:
 
     the sample differs           rewritten
     it agrees, in a longer file  grown
-    it agrees, at the same size  a new mode or owner, if the time of modification stands; else
-                                 touched or edited, which only a sample of the whole file can tell
+    it agrees, at the same size  a new mode or owner, if the file system says so; else touched or
+                                 edited, which only a sample of the whole file can tell
 """
 
 import contextlib
-import fcntl
-import os
-import signal
-import sys
 import time
 from collections.abc import Iterable
 
@@ -21,6 +17,7 @@ from xxhash import xxh3_64_intdigest
 
 from spillmr.errors import InputError
 from spillmr.inputs.reading import InputFile
+from spillmr.system.files import OpenFile, Status, file_system_of
 from spillmr.system.units import KIB, MIB
 
 _EDGE = 4 * KIB
@@ -29,15 +26,7 @@ _HASHED_WHOLE = 8 * MIB
 """For a whole run, so that listing stays quick."""
 _STEP = 256 * KIB
 _HASH_MASK = (1 << 60) - 1  # Python keeps that many bits in a smaller object.
-_TIME_BITS = 64
 _MOMENT = 0.02
-_QUIET_SECONDS = 2.0
-"""How long a writer may pause in the middle of a line."""
-
-
-def stamp_of(status: os.stat_result) -> int:
-    """Both times in one number, which takes less memory than two."""
-    return (status.st_mtime_ns << _TIME_BITS) + status.st_ctime_ns
 
 
 class Sampler:
@@ -46,88 +35,63 @@ class Sampler:
     def __init__(self) -> None:
         self._allowance = _HASHED_WHOLE
 
-    def take(self, file: InputFile) -> None:
-        file.sampled_whole = file.size <= max(self._allowance, 2 * _EDGE)
+    def take(self, file: InputFile, opened: OpenFile) -> None:
+        file.sampled_whole = file.size <= 2 * _EDGE or file.size <= self._allowance
         self._allowance -= file.size * file.sampled_whole
-        descriptor = os.open(file.path, os.O_RDONLY)
-        try:
-            file.sample = _sample(file, descriptor)
-        finally:
-            os.close(descriptor)
+        file.sample = _sample(file, opened)
 
 
-def _sample(file: InputFile, descriptor: int) -> int:
+def _sample(file: InputFile, opened: OpenFile) -> int:
     if not file.sampled_whole:
-        ends = os.pread(descriptor, _EDGE, 0) + os.pread(descriptor, _EDGE, file.size - _EDGE)
+        ends = opened.read_at(0, _EDGE) + opened.read_at(file.size - _EDGE, _EDGE)
         return xxh3_64_intdigest(ends) & _HASH_MASK
     value = 0
     for offset in range(0, file.size, _STEP):
-        value = xxh3_64_intdigest(
-            os.pread(descriptor, min(file.size - offset, _STEP), offset), value
-        )
+        value = xxh3_64_intdigest(opened.read_at(offset, min(file.size - offset, _STEP)), value)
     return value & _HASH_MASK
 
 
 class ChangeGuard:
     """An open input, to be checked after each read."""
 
-    def __init__(self, file: InputFile, descriptor: int) -> None:
-        self._file, self._descriptor = file, descriptor
-        self._accepted = file.inode, file.size, file.stamp
+    def __init__(self, file: InputFile, opened: OpenFile) -> None:
+        self._file, self._opened = file, opened
+        self._accepted, self._has_grown = file.version, False
 
     def check(self) -> None:
         """Raise unless the bytes that were listed are still there."""
-        status = os.fstat(self._descriptor)
-        if (state := _state_of(status)) != self._accepted:
-            if change := self._change(status):
-                raise InputError(f"{self._file.path} was {change} while the job was running")
-            self._accepted = state
+        status = self._opened.status()
+        if status.version != self._accepted:
+            if harm := self._harm(status):
+                raise changed(self._file, harm)
+            self._accepted, self._has_grown = status.version, status.size > self._file.size
 
-    def _change(self, status: os.stat_result) -> str | None:
+    def _harm(self, status: Status) -> str | None:
         file = self._file
-        if status.st_ino != file.inode:
+        if (change := status.change_since(file.version)) == "replaced":
             return "replaced"
-        if status.st_size < file.size:
+        if status.size < file.size:
             return "cut short"
-        if _sample(file, self._descriptor) != file.sample:
+        if _sample(file, self._opened) != file.sample:
             return "rewritten"
-        is_modified = status.st_mtime_ns != file.stamp >> _TIME_BITS
-        if is_modified and status.st_size == file.size and not file.sampled_whole:
-            time.sleep(_MOMENT)  # An append sets the time first, and the size after.
-            if os.fstat(self._descriptor).st_size <= file.size:
+        if change == "written" and status.size == file.size and not file.sampled_whole:
+            time.sleep(_MOMENT)  # An append changes the version first, and the size after.
+            if self._opened.status().size <= file.size:
                 return "rewritten or touched"
         return None
 
     def next_byte(self, inside_a_line: bool) -> bytes:
         """The first byte added since the file was listed, if any. A busy writer is waited for."""
-        while inside_a_line and not self._has_grown():
-            inside_a_line = self._is_fresh() and _may_have_a_writer(self._descriptor)
-            if inside_a_line:
+        waits = inside_a_line
+        while waits and not self._has_grown:
+            if waits := self._opened.is_being_written(self._file.version):
                 time.sleep(_MOMENT)
             self.check()
-        return os.pread(self._descriptor, 1, self._file.size) if self._has_grown() else b""
-
-    def _has_grown(self) -> bool:
-        return self._accepted[1] > self._file.size
-
-    def _is_fresh(self) -> bool:
-        return abs(time.time() - (self._file.stamp >> _TIME_BITS) / 1e9) < _QUIET_SECONDS
+        return self._opened.read_at(self._file.size, 1) if self._has_grown else b""
 
 
-def _state_of(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, stamp_of(status)
-
-
-def _may_have_a_writer(descriptor: int) -> bool:
-    """Linux grants a file's owner a read lease only if nobody has the file open for writing."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            # A writer that came in this instant would raise SIGIO, which kills; this is ignored.
-            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-            return False
-    return True
+def changed(file: InputFile, how: str) -> InputError:
+    return InputError(f"{file.path} was {how} while the job was running")
 
 
 def check_unchanged(files: Iterable[InputFile]) -> None:
@@ -135,10 +99,11 @@ def check_unchanged(files: Iterable[InputFile]) -> None:
     for file in files:
         if file.kind != "file":
             continue
+        system = file_system_of(location := file.location)
         with contextlib.suppress(OSError):
-            if _state_of(os.stat(file.location)) != (file.inode, file.size, file.stamp):
-                descriptor = os.open(file.location, os.O_RDONLY | os.O_NONBLOCK)
-                try:
-                    ChangeGuard(file, descriptor).check()
-                finally:
-                    os.close(descriptor)
+            if (status := system.status(location)).version == file.version:
+                continue
+            if status.kind != "file":  # Opening a named pipe would wait for its writer.
+                raise changed(file, "replaced")
+            with system.open(location) as opened:
+                ChangeGuard(file, opened).check()

@@ -3,11 +3,11 @@
 import glob
 import os
 import re
-import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from fnmatch import translate
 
-Identity = tuple[int, int]
+from spillmr.system.files import FileSystem, file_system_of
+
 SKIPPED_PREFIXES = (".", "_")
 """Such names, as in `.git` or `_temporary`, are not data unless they are asked for."""
 
@@ -22,57 +22,54 @@ def expand(pattern: str, is_own: Callable[[str], bool]) -> set[str]:
     if parts[-1] == "**":
         parts.append("*")
     start = "/" if pattern.startswith("/") else ""
-    return set(_Walk(is_own).matches(start, parts, frozenset()))
+    return set(_Walk(file_system_of(pattern), is_own).matches(start, parts, frozenset()))
 
 
 class _Walk:
-    def __init__(self, is_own: Callable[[str], bool]) -> None:
-        self._is_own = is_own
+    def __init__(self, system: FileSystem, is_own: Callable[[str], bool]) -> None:
+        self._system, self._is_own = system, is_own
 
-    def matches(self, folder: str, parts: list[str], above: frozenset[Identity]) -> Iterator[str]:
+    def matches(self, folder: str, parts: list[str], above: frozenset[Hashable]) -> Iterator[str]:
         """`above` has the folders that `**` is inside, so that it follows no link in a circle."""
         part, rest = parts[0], parts[1:]
         if part == "**":
-            above |= {identity_of(os.stat(folder or os.curdir))}
+            above |= {self._system.status(folder or os.curdir).identity}
             yield from self.matches(folder, rest, above)
-        for path in _candidates(folder, part, only_folders=bool(rest)):
+        for path in self._candidates(folder, part, only_folders=bool(rest)):
             if not rest:
                 yield path
-            elif identity := self._folder_at(path):
+            elif (identity := self._folder_at(path)) is not None:
                 if part != "**":
                     yield from self.matches(path, rest, above)
                 elif identity not in above:
                     yield from self.matches(path, parts, above)
 
-    def _folder_at(self, path: str) -> Identity | None:
+    def _folder_at(self, path: str) -> Hashable | None:
         try:
-            status = os.stat(path)
+            status = self._system.status(path)
         except OSError:
             if self._is_own(path):  # A link to the output, which is not there yet.
                 return None
             raise
-        is_wanted = stat.S_ISDIR(status.st_mode) and not self._is_own(path)
-        return identity_of(status) if is_wanted else None
+        return status.identity if status.kind == "folder" and not self._is_own(path) else None
 
-
-def identity_of(status: os.stat_result) -> Identity:
-    return status.st_dev, status.st_ino
-
-
-def _candidates(folder: str, part: str, only_folders: bool) -> list[str]:
-    """The folder's entries that one part of a pattern matches."""
-    if not glob.has_magic(part):
-        try:
-            os.lstat(path := os.path.join(folder, part))
-        except FileNotFoundError:
-            return []
-        return [path]
-    fits = re.compile(translate(part)).match
-    with os.scandir(folder or os.curdir) as entries:
+    def _candidates(self, folder: str, part: str, only_folders: bool) -> list[str]:
+        """The folder's entries that one part of a pattern matches."""
+        if not glob.has_magic(part):
+            path = os.path.join(folder, part)
+            return [path] if self._is_there(path) else []
+        fits = re.compile(translate(part)).match
         return [
-            os.path.join(folder, entry.name)
-            for entry in entries
-            if (not entry.name.startswith(SKIPPED_PREFIXES) or entry.name[0] == part[0])
-            and fits(entry.name)
-            and not (only_folders and entry.is_file(follow_symlinks=False))
+            os.path.join(folder, name)
+            for name, kind in self._system.entries(folder or os.curdir)
+            if (not name.startswith(SKIPPED_PREFIXES) or name[0] == part[0])
+            and fits(name)
+            and not (only_folders and kind == "file")
         ]
+
+    def _is_there(self, path: str) -> bool:
+        """A link is, even a broken one."""
+        try:
+            return bool(self._system.link_target(path) or self._system.status(path))
+        except FileNotFoundError:
+            return False

@@ -3,15 +3,14 @@
 import glob
 import os
 import re
-import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import msgspec
 
 from spillmr.errors import InputError, UsageError
-from spillmr.inputs.changes import Sampler, stamp_of
-from spillmr.inputs.globs import SKIPPED_PREFIXES, Identity, expand, identity_of
+from spillmr.inputs.changes import Sampler
+from spillmr.inputs.globs import SKIPPED_PREFIXES, expand
 from spillmr.inputs.reading import (
     COMPRESSIONS,
     TABLE_FORMATS,
@@ -24,6 +23,7 @@ from spillmr.results.destination import is_marked
 from spillmr.results.generation import Generation
 from spillmr.results.manifest import is_result, read_manifest
 from spillmr.system import fs
+from spillmr.system.files import file_system_of, kind_at
 
 _DIGITS = re.compile(r"[0-9]+")
 _CONTAINERS = (
@@ -56,7 +56,8 @@ class Lister:
         self._recursive = recursive
         self._output = output
         self._own = [*scratch, *([output] if output else [])]
-        self._output_inode = os.stat(output).st_ino if output and os.path.isfile(output) else None
+        is_file = output and kind_at(output) == "file"
+        self._output_file_name = os.path.basename(output) if output and is_file else None
         self._readings: dict[tuple[Reading, str], Reading] = {}
         self._sampler = Sampler()
 
@@ -65,8 +66,9 @@ class Lister:
             return self._files(argument, reading)
         except OSError as error:
             name, cause = error.filename or argument, error.strerror
-            if isinstance(error, FileNotFoundError) and os.path.islink(name):
-                cause = f"it is a link to {os.readlink(name)}, which is missing"
+            target = file_system_of(name).link_target(name)
+            if target and isinstance(error, FileNotFoundError):
+                cause = f"it is a link to {target}, which is missing"
             raise InputError(f"cannot read {name}: {cause}") from None
 
     def _files(self, argument: str, reading: Reading) -> list[InputFile]:
@@ -75,23 +77,15 @@ class Lister:
             raise InputError("cannot read standard input: it is closed")
         if argument == "-":
             return [self._pipe(argument, reading)]
-        if "://" in argument or not os.path.lexists(argument):
+        is_there = kind_at(argument) or file_system_of(argument).link_target(argument)
+        if "://" in argument or not is_there:
             fs.refuse_url(argument, "download or mount it, or pipe it in")
-        if os.path.lexists(argument) or not glob.has_magic(argument):
-            if self._output and fs.is_inside(os.path.realpath(argument), self._output):
-                raise self._is_output(argument)
-            found = list(self._named(argument, reading))
-            if not found and not is_result(argument):
-                nested = any(entry.is_dir() for entry in os.scandir(argument))
-                hint = (
-                    "; --recursive reads its subfolders" if nested and not self._recursive else ""
-                )
-                raise InputError(f"{argument} has no files to read{hint}")
-            return found
+        if is_there or not glob.has_magic(argument):
+            return self._one_path(argument, reading)
         found = [
             file
             for path in sorted(expand(argument, self._is_own), key=natural_order)
-            if not ("**" in argument and os.path.isdir(path))  # Its files are matched too.
+            if not ("**" in argument and kind_at(path) == "folder")  # Its files are matched too.
             and not self._is_own(path)
             for file in self._named(path, reading)
         ]
@@ -99,10 +93,22 @@ class Lister:
             raise InputError(f"no file matches {argument}")
         return found
 
+    def _one_path(self, path: str, reading: Reading) -> list[InputFile]:
+        system = file_system_of(path)
+        if self._output and fs.is_inside(system.resolve(path), self._output):
+            raise self._is_output(path)
+        found = list(self._named(path, reading))
+        if not found and not is_result(path):
+            kinds = (kind_at(os.path.join(path, name)) for name, _ in system.entries(path))
+            has_unread_folders = not self._recursive and "folder" in kinds
+            hint = "; --recursive reads its subfolders" if has_unread_folders else ""
+            raise InputError(f"{path} has no files to read{hint}")
+        return found
+
     def _is_own(self, path: str) -> bool:
         """Whether a path is our output or scratch. A user's file in that place is refused."""
-        resolved = os.path.realpath(path)
-        if self._output_inode is not None and resolved == self._output and not is_marked(resolved):
+        resolved = file_system_of(path).resolve(path)
+        if self._output_file_name and resolved == self._output and not is_marked(resolved):
             raise self._is_output(path)
         return any(fs.is_inside(resolved, own) for own in self._own)
 
@@ -110,36 +116,35 @@ class Lister:
         return UsageError(f"{path} is an input, so the output cannot replace it")
 
     def _named(self, path: str, reading: Reading) -> Iterator[InputFile]:
-        status = os.stat(path)
-        if is_result(path):
-            yield from self._parts(path, reading)
-        elif stat.S_ISDIR(status.st_mode):
-            yield from self._directory(path, reading, {identity_of(status)})
-        elif stat.S_ISREG(status.st_mode) and not path.startswith(_READ_AS_PIPES):
-            yield self._file(path, status, reading)
-        else:
+        status = file_system_of(path).status(path)
+        if status.kind == "file" and not path.startswith(_READ_AS_PIPES):
+            yield self._file(path, reading)
+        elif status.kind != "folder":
             yield self._pipe(path, reading)
+        elif is_result(path):
+            yield from self._parts(path, reading)
+        else:
+            yield from self._directory(path, reading, {status.identity})
 
     def _directory(
-        self, directory: str, reading: Reading, above: set[Identity]
+        self, directory: str, reading: Reading, above: set[Hashable]
     ) -> Iterator[InputFile]:
-        for name in sorted(os.listdir(directory), key=natural_order):
+        system, prefix = file_system_of(directory), os.path.join(directory, "")
+        kinds = dict(system.entries(directory))
+        for name in sorted(kinds, key=natural_order):
             if name.startswith(SKIPPED_PREFIXES):
                 continue
-            path = os.path.join(directory, name)
-            status = os.lstat(path)
-            may_be_ours = not stat.S_ISREG(status.st_mode) or status.st_ino == self._output_inode
-            if may_be_ours:
-                if self._is_own(path):
-                    continue
-                status = os.stat(path)
-            identity = identity_of(status)
-            if stat.S_ISREG(status.st_mode):
-                yield self._file(path, status, reading)
+            path = prefix + name
+            if kinds[name] == "file" and name != self._output_file_name:
+                yield self._file(path, reading)
+            elif self._is_own(path):
+                continue
+            elif (status := system.status(path)).kind == "file":
+                yield self._file(path, reading)
             elif self._recursive and is_result(path):
                 yield from self._parts(path, reading)
-            elif self._recursive and stat.S_ISDIR(status.st_mode) and identity not in above:
-                yield from self._directory(path, reading, above | {identity})
+            elif self._recursive and status.kind == "folder" and status.identity not in above:
+                yield from self._directory(path, reading, above | {status.identity})
 
     def _parts(self, directory: str, reading: Reading) -> Iterator[InputFile]:
         manifest = read_manifest(generation := Generation(directory))
@@ -148,21 +153,24 @@ class Lister:
         for part in manifest.parts:
             path = generation.path_of(part.name)
             try:
-                status = generation.status(part.name)
+                version = generation.folder.status(part.name).version
             except OSError as error:
                 raise OSError(error.errno, error.strerror, path) from None
-            identity = part.bytes, status.st_ino, stamp_of(status)
             reading_of_part = self._resolved(path, reading)
-            yield PartFile(path, reading_of_part, "part", *identity, generation=generation)
+            yield PartFile(
+                path, reading_of_part, "part", part.bytes, version, generation=generation
+            )
 
-    def _file(self, path: str, status: os.stat_result, reading: Reading) -> InputFile:
+    def _file(self, path: str, reading: Reading) -> InputFile:
         if path.lower().endswith(_CONTAINERS):
             raise InputError(
                 f"{path} is an archive or a workbook; unpack it, or save its sheet as CSV"
             )
         reading = self._resolved(path, reading)
-        file = InputFile(path, reading, "file", status.st_size, status.st_ino, stamp_of(status))
-        self._sampler.take(file)
+        with file_system_of(path).open(path) as opened:
+            status = opened.status()
+            file = InputFile(path, reading, "file", status.size, status.version)
+            self._sampler.take(file, opened)
         return file
 
     def _pipe(self, path: str, reading: Reading) -> InputFile:

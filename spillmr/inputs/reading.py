@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from spillmr.results.generation import Generation
+from spillmr.system.files import Version
 
 TABLE_FORMATS = ("csv", "tsv", "jsonl", "parquet")
 FORMATS = ("lines", *TABLE_FORMATS, "files", "table", "bytes", "text")
@@ -61,12 +62,19 @@ class InputFile(msgspec.Struct, gc=False):
     reading: Reading
     kind: Literal["file", "pipe", "part"] = "file"
     size: int = 0
-    inode: int = 0
-    stamp: int = 0
-    """Its times of modification and change."""
+    version: Version = 0
+    """0 for a pipe, which has none."""
     sample: int = 0
     """A hash of some of its bytes, or of all; see `changes`."""
     sampled_whole: bool = False
+
+    @property
+    def inode(self) -> int:
+        return 0
+
+    @property
+    def stamp(self) -> int:
+        return self.version
 
     @property
     def name(self) -> str:

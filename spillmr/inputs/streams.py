@@ -2,15 +2,15 @@
 
 import codecs
 import io
-import os
 from collections.abc import Callable, Iterator
 from typing import Self
 
 import pyarrow as pa
 
 from spillmr.errors import InputError
-from spillmr.inputs.changes import ChangeGuard
+from spillmr.inputs.changes import ChangeGuard, changed
 from spillmr.inputs.reading import InputFile
+from spillmr.system.files import LOCAL, OpenFile, RangeFile, file_system_of
 from spillmr.system.units import KIB
 
 Read = Callable[[int], bytes]
@@ -18,28 +18,31 @@ Read = Callable[[int], bytes]
 _STEP = 256 * KIB
 
 
-class _Raw(io.RawIOBase):
-    """The bytes as stored."""
+class _StoredBytes(io.RawIOBase):
+    """A file's bytes as they are stored."""
+
+    _opened: OpenFile | None = None
 
     def __init__(self, file: InputFile, location: str) -> None:
         self._file = file
         self.position = 0
-        self.descriptor = -1
+        system = file_system_of(location)
         try:
-            self.descriptor = os.dup(0) if location == "-" else os.open(location, os.O_RDONLY)
+            opened = system.open_pipe(location) if file.kind == "pipe" else system.open(location)
         except OSError as error:
             raise InputError(f"cannot read {file.path}: {error.strerror}") from None
-        self._watch = ChangeGuard(file, self.descriptor) if file.inode else None
+        self._opened = opened
+        self._guard = ChangeGuard(file, opened) if file.version else None
         self._has_ended = False
 
     def check(self) -> None:
         """Raise unless the file still holds the bytes that it was listed with."""
-        if self._watch:
-            self._watch.check()
+        if self._guard:
+            self._guard.check()
 
     def next_byte(self, inside_a_line: bool) -> bytes:
         """What follows those bytes, if the file has grown."""
-        return self._watch.next_byte(inside_a_line) if self._watch else b""
+        return self._guard.next_byte(inside_a_line) if self._guard else b""
 
     def readable(self) -> bool:
         return True
@@ -48,7 +51,7 @@ class _Raw(io.RawIOBase):
         if self._file.kind == "pipe":
             pieces = []
             while size > 0 and not self._has_ended:  # A terminal would wait for a second end.
-                pieces.append(piece := os.read(self.descriptor, min(size, _STEP)))
+                pieces.append(piece := self._read_at(self.position, min(size, _STEP)))
                 size, self._has_ended = size - len(piece), not piece
             data = b"".join(pieces)
         else:
@@ -59,16 +62,25 @@ class _Raw(io.RawIOBase):
     def read_at(self, offset: int, size: int) -> bytes:
         if (size := min(size, self._file.size - offset)) <= 0:
             return b""
-        data = os.pread(self.descriptor, size, offset)
+        data = self._read_at(offset, size)
         self.check()
         if len(data) < size:
-            raise InputError(f"{self._file.path} was cut short while the job was running")
+            raise changed(self._file, "cut short")
         return data
 
+    def _read_at(self, offset: int, size: int) -> bytes:
+        assert self._opened
+        return self._opened.read_at(offset, size)
+
+    def for_arrow(self) -> pa.NativeFile:
+        if self._opened and self._opened.local_path:
+            return pa.OSFile(self._opened.local_path)
+        return pa.PythonFile(RangeFile(self.read_at, self._file.size), "r")
+
     def close(self) -> None:
-        if self.descriptor >= 0:
-            os.close(self.descriptor)
-            self.descriptor = -1
+        opened, self._opened = self._opened, None
+        if opened:
+            opened.close()
         super().close()
 
 
@@ -80,9 +92,10 @@ class Stream:
         self._file = file
         self._returned = b""
         if chunk:
-            self.raw = _Raw(InputFile(chunk, file.reading, size=os.path.getsize(chunk)), chunk)
+            saved = InputFile(chunk, file.reading, size=LOCAL.status(chunk).size)
+            self.raw = _StoredBytes(saved, chunk)
         else:
-            self.raw = _Raw(file, "-" if file.path == "-" else file.location)
+            self.raw = _StoredBytes(file, "-" if file.path == "-" else file.location)
         self._read: Read = self.raw.read
         if chunk:
             return
@@ -174,7 +187,7 @@ def _member_pieces(read: Read, compression: str) -> Iterator[bytes]:
         pending = decoder.unused_data
 
 
-def _utf8_pieces(read: Read, file: InputFile, raw: _Raw) -> Iterator[bytes]:
+def _utf8_pieces(read: Read, file: InputFile, raw: _StoredBytes) -> Iterator[bytes]:
     encoding = file.reading.encoding
     decoder = codecs.getincrementaldecoder(encoding)(file.reading.errors)
     line = 1

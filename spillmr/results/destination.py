@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from spillmr.errors import SpillmrError, UsageError
 from spillmr.results.access import inherit_access
-from spillmr.results.generation import Generation, retire
+from spillmr.results.generation import Generation
 from spillmr.results.manifest import is_result, names_on_disk, read_manifest
 from spillmr.system import fs
+from spillmr.system.local_files import retire
 from spillmr.system.workspace import Workspace
 
 FILE_FORMATS = {

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import stat
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -12,6 +11,7 @@ from xxhash import xxh3_64_hexdigest as checksum
 from spillmr.errors import DamagedError, InputError
 from spillmr.results.generation import Generation
 from spillmr.system import fs
+from spillmr.system.files import kind_at
 
 FORMAT_VERSION = 1
 MANIFEST = "_manifest.json"
@@ -130,7 +130,7 @@ def part_name(number: int, output_format: str) -> str:
 
 
 def is_result(path: str) -> bool:
-    return os.path.isfile(os.path.join(path, MANIFEST))
+    return kind_at(os.path.join(path, MANIFEST)) == "file"
 
 
 def decode(data: bytes, kind: type[T], path: str) -> T:
@@ -156,8 +156,8 @@ def read_manifest(result: str | Generation) -> Manifest:
     name, path = directory.name, directory.path_of(MANIFEST)
     if not _has_manifest(directory):
         fs.refuse_url(name, "download or mount it")
-        cause = "it is a file" if os.path.isfile(name) else "no such directory"
-        cause = f"it has no {MANIFEST}" if os.path.isdir(name) else cause
+        causes = {"file": "it is a file", "folder": f"it has no {MANIFEST}"}
+        cause = causes.get(kind_at(name) or "", "no such directory")
         raise InputError(f"{name} is not a spillmr result: {cause}")
     data = _read_whole(directory, MANIFEST)
     if (version := decode(data, _Version, path).format_version) > FORMAT_VERSION:
@@ -169,7 +169,7 @@ def read_manifest(result: str | Generation) -> Manifest:
 
 def _has_manifest(directory: Generation) -> bool:
     try:
-        return stat.S_ISREG(directory.status(MANIFEST).st_mode)
+        return directory.folder.status(MANIFEST).kind == "file"
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError as error:
@@ -187,9 +187,11 @@ def is_litter(name: str) -> bool:
 
 def names_on_disk(directory: Generation) -> set[str]:
     """What `Manifest.file_names` should equal."""
-    found = directory.entries()
+    kinds = dict(directory.folder.entries(os.curdir))
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        found |= {
-            os.path.join(INDEX, n): is_file for n, is_file in directory.entries(INDEX).items()
-        }
-    return {n for n, is_file in found.items() if not (is_file and is_litter(os.path.basename(n)))}
+        kinds |= {os.path.join(INDEX, name): kind for name, kind in directory.folder.entries(INDEX)}
+    return {
+        path
+        for path, kind in kinds.items()
+        if not (kind == "file" and is_litter(os.path.basename(path)))
+    }

@@ -81,13 +81,13 @@ class SideSurvey(msgspec.Struct):
 
     def add(self, other: "SideSurvey") -> None:
         self._widen(len(other.columns), other.names)
-        for holds, more in zip(self.columns, other.columns, strict=False):
-            holds.add(more)
+        for contents, more in zip(self.columns, other.columns, strict=False):
+            contents.add(more)
 
     def observe(self, side: Side, measure: bool) -> None:
         self._widen(len(side.fields), side.names)
-        for holds, field in zip(self.columns, side.fields, strict=False):
-            holds.observe(field, measure)
+        for contents, field in zip(self.columns, side.fields, strict=False):
+            contents.observe(field, measure)
 
     def _widen(self, width: int, names: list[str] | None) -> None:
         self.columns += [ColumnContents() for _ in range(width - len(self.columns))]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import xxhash
 
 from spillmr.system import fs
+from spillmr.system.local_files import LocalStatus
 from spillmr.system.units import MIB
 from spillmr.system.workspace import ROOT_NAME
 
@@ -89,11 +90,8 @@ def _status(path: str) -> os.stat_result | None:
 
 
 def stamp(path: str) -> str:
-    """Changes whenever the file is written, even if its size and time are then put back."""
-    status = _status(path)
-    if status is None:
-        return ABSENT
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    """The file system's version. What a job's own code opens is always local."""
+    return ABSENT if (status := _status(path)) is None else str(LocalStatus(status).version)
 
 
 def changed_since(path: str, nanoseconds: int) -> bool:

@@ -1,4 +1,4 @@
-"""The file system, narrowly: durable writes, atomic swaps and locks."""
+"""spillmr's own files on a local disk: durable writes, atomic swaps and locks."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, Self
 
 import xxhash
@@ -107,10 +107,10 @@ def write_file(path: str, chunks: Iterable[Any], durable: bool = False) -> None:
             file.write(chunk)
 
 
-def read_range(path: str, offset: int, size: int, opener: Callable[[], int] | None = None) -> bytes:
+def read_range(path: str, offset: int, size: int) -> bytes:
     """Bytes of a file that spillmr wrote. No descriptor stays open, so fan-in needs none."""
     try:
-        descriptor = opener() if opener else os.open(path, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             inside = offset >= 0 and 0 <= size <= os.fstat(descriptor).st_size - offset
             data = os.pread(descriptor, size, offset) if inside else None

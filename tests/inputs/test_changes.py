@@ -18,6 +18,7 @@ from spillmr.inputs.paths import Lister
 from spillmr.inputs.reading import Reading
 from spillmr.inputs.records import read_batches
 from spillmr.inputs.splits import Limits, Split
+from spillmr.system import local_files
 from tests.inputs.support import Records, records
 from tests.running import rows_of, run, write, write_table
 from tests.support import SPILLMR
@@ -192,7 +193,7 @@ def test_wordcount_leaves_out_a_line_caught_inside_a_character(encoding, missing
 
 
 def test_a_writer_that_pauses_inside_a_line_is_waited_for(monkeypatch):
-    monkeypatch.setattr(changes, "_QUIET_SECONDS", 60)
+    monkeypatch.setattr(local_files, "_QUIET_SECONDS", 60)
     with open("t", "wb", buffering=0) as log:
         log.write(b"one\nha")
         writer = threading.Timer(0.2, log.write, [b"lf\n"])
@@ -201,7 +202,7 @@ def test_a_writer_that_pauses_inside_a_line_is_waited_for(monkeypatch):
 
 
 def test_a_file_left_open_still_gives_its_last_line(monkeypatch):
-    monkeypatch.setattr(changes, "_QUIET_SECONDS", 0.2)
+    monkeypatch.setattr(local_files, "_QUIET_SECONDS", 0.2)
     with open("t", "wb", buffering=0) as file:
         file.write(b"one\ntwo")
         assert records("t") == ["one", "two"]

@@ -11,9 +11,8 @@ import pytest
 
 import spillmr
 from spillmr.errors import DamagedError
-from spillmr.results import generation
 from spillmr.results.read.verify import problems
-from spillmr.system import fs
+from spillmr.system import fs, local_files
 from tests.running import run, write
 from tests.support import SPILLMR, cli
 
@@ -131,7 +130,7 @@ def test_more_parts_and_more_results_than_descriptors(output_format):
 
 
 def test_a_result_that_could_not_be_held_fails_and_never_mixes(monkeypatch):
-    monkeypatch.setattr(generation, "_MOST_HELD", 0)
+    monkeypatch.setattr(local_files, "_MOST_HELD", 0)
     publish("old")
     old = spillmr.open_result("out")
     publish("new")
@@ -143,11 +142,11 @@ def test_a_swap_between_the_open_and_the_lock_gives_the_new_result(monkeypatch):
     publish("new", output="next")
     publish("old")
 
-    def flock(*arguments, real=generation.fcntl.flock):
+    def flock(*arguments, real=local_files.fcntl.flock):
         if os.path.exists("next"):
             shutil.rmtree("out")
             os.rename("next", "out")
         real(*arguments)
 
-    monkeypatch.setattr(generation.fcntl, "flock", flock)
+    monkeypatch.setattr(local_files.fcntl, "flock", flock)
     assert list(spillmr.open_result("out")) == pairs("new")

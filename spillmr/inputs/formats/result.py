@@ -29,7 +29,8 @@ from spillmr.results.table import ABSENT, Field, Table
 def manifest_of(file: InputFile) -> Manifest:
     assert isinstance(file, PartFile)
     with contextlib.suppress(OSError):
-        if file.generation.status(os.path.basename(file.path)).st_ino == file.inode:
+        status = file.generation.folder.status(os.path.basename(file.path))
+        if status.change_since(file.version) != "replaced":
             return read_manifest(file.generation)
     raise InputError(f"{file.path} was replaced while the job was running")
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
 
@@ -11,8 +11,9 @@ import msgspec
 from spillmr.codec.cells import PARSERS, Shape, is_container, parse_cell, unescape_tsv
 from spillmr.codec.keys import KeyTypeError
 from spillmr.errors import DamagedError, brief
-from spillmr.results.generation import Generation, MemberFile
+from spillmr.results.generation import Generation
 from spillmr.results.manifest import Index, Manifest, Part, PartBlock, RowTypes, Span, T, decode
+from spillmr.system.files import RangeFile
 
 Cells = list[Any]
 
@@ -93,8 +94,8 @@ class PartReader:
     def _row_groups(self) -> Any:
         from spillmr.results.write.parquet import RowGroups
 
-        file: Any = MemberFile(self._directory, self.part.name, self.part.bytes)
-        return RowGroups(file)
+        read_at = partial(self._directory.read, self.part.name)
+        return RowGroups(RangeFile(read_at, self.part.bytes), self.path)
 
     def parquet_columns(self, number: int) -> list[Any]:
         self.data(number)

@@ -16,6 +16,7 @@ from spillmr.results.survey import Columns, Survey
 from spillmr.results.table import ABSENT, Field, Table
 from spillmr.results.write.parquet_file import write_row_groups
 from spillmr.system import fs
+from spillmr.system.files import RangeFile
 from spillmr.system.units import KIB
 
 _SIZES = {"data_page_size": 128 * KIB, "dictionary_pagesize_limit": 64 * KIB}
@@ -26,7 +27,7 @@ def write_parquet(
     path: str, tables: Iterable[Table], survey: Survey, columns: Columns
 ) -> list[int]:
     """Gives where each row group ends."""
-    kinds = [holds.parquet_type() for holds in survey.key.columns + survey.value.columns]
+    kinds = [column.parquet_type() for column in survey.key.columns + survey.value.columns]
     kinds += [pa.string()] * (len(columns.names) - len(kinds))
     schema = pa.schema(list(zip(columns.names, kinds, strict=True)))
     # Sorted keys are mostly distinct, so a dictionary for them would be built and thrown away.
@@ -62,13 +63,13 @@ def spans_of(path: str, ends: list[int]) -> tuple[list[Span], Span]:
 class RowGroups:
     """Reads a part's row groups. The caller has checked their bytes."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, file: RangeFile, path: str) -> None:
+        self._file, self._path = file, path
         self._metadata: Any = None
 
     def columns(self, number: int) -> list[Column]:
         try:
-            with pq.ParquetFile(self._path, metadata=self._metadata, pre_buffer=False) as file:
+            with pq.ParquetFile(self._file, metadata=self._metadata, pre_buffer=False) as file:
                 self._metadata = file.metadata
                 table = file.read_row_group(number, use_threads=False)
             table.validate(full=True)

@@ -1,6 +1,5 @@
 """Decompressing a page: whole if it fits, and else a piece at a time."""
 
-import io
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -8,6 +7,7 @@ import pyarrow as pa
 
 from spillmr.codec import thrift
 from spillmr.errors import RecordTooLargeError
+from spillmr.system.files import RangeFile
 from spillmr.system.units import MIB, format_size
 
 Read: TypeAlias = Callable[[int, int], bytes]
@@ -42,26 +42,13 @@ def decompressed(read: Read, stored: int, size: int, codec: str, room: int) -> I
     if codec not in _CODECS:
         raise ValueError(f"its compression, {codec}, is not supported")
     if codec in _STREAMED and (stored + size > room or codec == "GZIP"):  # It may have members.
-        stream = pa.CompressedInputStream(_File(read), _CODECS[codec])
+        stream = pa.CompressedInputStream(RangeFile(read, stored), _CODECS[codec])
         return iter(lambda: stream.read(PIECE), b"")
     if stored + size <= room:
         return iter([pa.decompress(read(0, stored), size, _CODECS[codec], asbytes=True)])
     if codec == "SNAPPY":
         return _snappy_pieces(read, stored)
     raise RecordTooLargeError(f"an LZ4 page takes {format_size(stored + size)}")
-
-
-class _File(io.RawIOBase):
-    def __init__(self, read: Read) -> None:
-        self._read, self._position = read, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._read(self._position, size)
-        self._position += len(data)
-        return data
 
 
 def _hadoop_pieces(read: Read, stored: int, size: int, room: int) -> Iterator[bytes]:

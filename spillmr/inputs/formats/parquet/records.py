@@ -34,7 +34,7 @@ _DAMAGE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError, Recur
 def _opened(file: InputFile) -> Iterator[pa.NativeFile]:
     try:
         # The stream checks that this is still the file that was listed.
-        with Stream(file), pa.OSFile(file.location) as source:
+        with Stream(file) as stream, stream.raw.for_arrow() as source:
             yield source
     except _DAMAGE as error:
         cause = "a page's header is damaged" if type(error) in (KeyError, IndexError) else error
