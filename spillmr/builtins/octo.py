@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-from spillmr.codec.frozen import dumps
-from spillmr.job.base import Job
+from spillmr import Job
 
 
 def is_octo(module: ModuleType) -> bool:
@@ -16,6 +15,15 @@ def is_octo(module: ModuleType) -> bool:
 
 def octo_job(module: ModuleType) -> Job:
     return (OctoWithFinal if hasattr(module, "final") else Octo)(module)
+
+
+def _pickled(value: Any) -> bytes:
+    try:
+        return pickle.dumps(value, 5)
+    except Exception:
+        import cloudpickle  # Slower, but it handles lambdas and classes defined in a function.
+
+        return cloudpickle.dumps(value, 5)
 
 
 class Octo(Job):
@@ -53,7 +61,7 @@ class OctoWithFinal(Octo):
 
     def reducer(self, key: Any, values: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
         value = self._reducefn(key, list(values))
-        yield key, dumps(value) if self._pickles else value
+        yield key, _pickled(value) if self._pickles else value
 
     def deliver(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         for key, value in pairs:

@@ -15,13 +15,15 @@ from spillmr.columns.binary import (
 )
 from spillmr.columns.cells import as_key, as_text, numbers_in
 from spillmr.columns.order import group_equal, hash_buckets, sort_order, sortable
-from spillmr.columns.values import cut_by_size, shuffled_type, take, to_list
+from spillmr.columns.values import cut_by_size, means, shuffled_type, take, to_list
 from spillmr.errors import BadCells
 from spillmr.job.names import Names, distinct_names
+from spillmr.system.tuning import Countdown
 
 __all__ = [
     "BadCells",
     "Column",
+    "Countdown",
     "Names",
     "Numbers",
     "Numerals",
@@ -37,6 +39,7 @@ __all__ = [
     "holds_any",
     "join_bytes",
     "lengths_of",
+    "means",
     "numbers_in",
     "offsets_of",
     "shuffled_type",

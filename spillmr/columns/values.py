@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from spillmr.codec import buffers, columns
+from spillmr.codec import buffers, columns, numerals
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.user_columns import engine_type, from_job
 
@@ -12,6 +12,12 @@ from spillmr.codec.user_columns import engine_type, from_job
 def to_list(column: Column) -> list[Any]:
     """The values as a Python reducer would get them, and sooner than `to_pylist` gives them."""
     return columns.to_python(from_job(column))
+
+
+def means(totals: Column, counts: Column) -> Column:
+    """The float nearest to each exact total over its count; null where the count is 0."""
+    quotients = numerals.means(*(columns.to_column(from_job(each)) for each in (totals, counts)))
+    return columns.to_column(quotients).cast(pa.float64())
 
 
 def take(column: Column, rows: Numbers) -> Column:

@@ -202,8 +202,8 @@ def table():
 
 def test_aggregate_finds_all_its_bad_cells_in_one_pass(monkeypatch):
     (good, causes), calls = table(), []
-    numerals = aggregate_steps.numerals
-    monkeypatch.setattr(aggregate_steps, "numerals", lambda *a: calls.append(a[1]) or numerals(*a))
+    read = aggregate_steps.numbers_in
+    monkeypatch.setattr(aggregate_steps, "numbers_in", lambda *a: calls.append(a[1]) or read(*a))
     result = here(Aggregate(by=["k"], sum=["a", "b"]), "in.csv", max_errors=400)
     assert dict(result) == {"x": (sum(good), sum(good))}
     assert {each["line"]: each["cause"] for each in result.skipped} == causes

@@ -8,27 +8,30 @@ Counting distinct cells takes two steps: group by key and cell, then by key.
 import decimal
 from collections import Counter
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spillmr import Input, Job, Max, Min, Sum, UsageError
 from spillmr.builtins.cells import as_keys, key_names, listed
-from spillmr.codec.buffers import Column, lengths_of
-from spillmr.codec.columns import DECIMAL_DIGITS, PICKLED, Values, fields_of, to_column, to_python
-from spillmr.codec.numerals import EXACT, to_integers
-from spillmr.codec.user_columns import for_job, from_job
-from spillmr.columns import as_key, as_text, numbers_in
-from spillmr.errors import BadCells, UsageError
+from spillmr.columns import (
+    BadCells,
+    Column,
+    as_key,
+    as_text,
+    distinct_names,
+    lengths_of,
+    means,
+    numbers_in,
+    to_list,
+)
 from spillmr.inputs.reading import InputFile
-from spillmr.job.aggregates import Max, Min, Sum
-from spillmr.job.base import Input, Job
-from spillmr.job.names import distinct_names
 from spillmr.job.options import Options
 
 _OPERATIONS = ("count", "sum", "min", "max", "mean", "count_distinct")
+_EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 _REDUCERS = {"min": Min, "max": Max, "min_text": Min, "max_text": Max, "scale": Max}
 
 
@@ -43,6 +46,16 @@ class _Of(NamedTuple):
             return [_Of("sum", self.column), _Of("present", self.column)]
         needs_scale = self.operation in ("sum", "min", "max")
         return [self, _Of("scale", self.column)] if needs_scale else [self]
+
+
+class _Numbers(NamedTuple):
+    """The numbers in one of a batch's columns."""
+
+    values: Column | list[Any]
+    cells: Column
+    """Null where a row has no number."""
+    scales: Column | None = None
+    """The digits after each point; None for integers and floats."""
 
 
 def steps_for(job: Any) -> list[Job]:
@@ -97,12 +110,12 @@ class _Step(Job):
             self.finish_batch = None  # type: ignore[assignment,method-assign]
 
     def finish_batch(self, keys: Column, totals: Column) -> Iterator[Any]:
-        known = dict(zip(self._partials, fields_of(from_job(totals)), strict=True))
+        known = dict(zip(self._partials, totals.flatten(), strict=True))
         results = []
         for each in self._plan.asked:
             first, *more = (known[partial] for partial in each.partials())
-            finish = _mean if each.operation == "mean" else _with_scale
-            results.append(for_job(to_column(finish(first, more[0]) if more else first)))
+            finish = means if each.operation == "mean" else _with_scale
+            results.append(finish(first, more[0]) if more else first)
         yield keys, tuple(results)
 
 
@@ -133,11 +146,11 @@ class _ReadRows(_Step):
                 text = as_text(batch.column(position[name]))
                 values.append(pc.if_else(lengths_of(text) > 0, text, None))
             else:
-                cells, scales = numbers[name]
+                exact, cells, scales = numbers[name]
                 if operation == "present":
-                    values.append(_is_present(cells).cast(pa.int64()))
+                    values.append(cells.is_valid().cast(pa.int64()))
                 else:
-                    values.append(scales if operation == "scale" else for_job(cells))
+                    values.append(scales if operation == "scale" else exact)
         if not plan.distinct:
             yield as_keys(batch.columns[:width]), tuple(values)
         for which, each in enumerate(plan.distinct):
@@ -148,9 +161,7 @@ class _ReadRows(_Step):
             )
             yield keys, (None,) * len(values) if which else tuple(values)
 
-    def _all_numbers(
-        self, batch: pa.RecordBatch, position: dict[str, int]
-    ) -> dict[str, tuple[Column, Column | None]]:
+    def _all_numbers(self, batch: pa.RecordBatch, position: dict[str, int]) -> dict[str, _Numbers]:
         """Every column is read before any fails, so that one pass finds all the bad rows."""
         numbers, failures = {}, []
         for name in self._plan.numeric:
@@ -164,18 +175,17 @@ class _ReadRows(_Step):
             raise BadCells(rows, causes[firsts], len(batch))
         return numbers
 
-    def _numbers(self, batch: pa.RecordBatch, position: int) -> tuple[Column, Column | None]:
-        """A column's numbers and, unless they are all integers or floats, their scales."""
+    def _numbers(self, batch: pa.RecordBatch, position: int) -> _Numbers:
         column = batch.column(position)
         if pa.types.is_integer(column.type) or (
             self._keep_floats and pa.types.is_floating(column.type)
         ):
-            return to_column(from_job(column)), None
+            return _Numbers(column, column)
         cells = numbers_in(batch, position, self._decimal_comma)
         if (integers := cells.integers()) is not None:
-            return integers, None
+            return _Numbers(integers, integers)
         exact, scales = cells.decimals()
-        return to_column(exact), pa.array(scales)
+        return _Numbers(exact, cells.text, pa.array(scales))
 
 
 class _CountDistinct(_Step):
@@ -183,39 +193,13 @@ class _CountDistinct(_Step):
         super().__init__(plan, plan.partials + plan.distinct, is_last=True)
 
     def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
-        *keys, which, cells = fields_of(batch.column("key"))
+        *keys, which, cells = batch["key"].flatten()
         filled, which = lengths_of(cells) > 0, which.to_numpy()
         ones = [(filled & (which == at)).astype(np.int64) for at in range(len(self._plan.distinct))]
-        yield as_keys(keys), (*fields_of(batch.column("value")), *ones)
+        yield as_keys(keys), (*batch["value"].flatten(), *ones)
 
 
-def _is_present(numbers: Column) -> Column:
-    if numbers.type == PICKLED:
-        return pa.array([number is not None for number in to_python(numbers)])
-    return numbers.is_valid()
-
-
-def _mean(totals: Column, counts: Column) -> Values:
-    """The float nearest to the exact mean."""
-    if totals.type == pa.float64():
-        return pc.divide(totals, counts.cast(pa.float64()))
-    integers = to_integers(totals, 0)
-    if integers is not None:
-        divisors = counts.to_numpy() * 10.0 ** getattr(totals.type, "scale", 0)
-        if max(int(integers.max()), -int(integers.min()), divisors.max()) < 2**53:
-            return pa.array(integers / np.maximum(divisors, 1), mask=divisors == 0)
-    pairs = zip(to_python(totals), to_python(counts), strict=True)
-    return [_quotient(total, count) if count else None for total, count in pairs]
-
-
-def _quotient(total: Any, count: int) -> float:
-    try:
-        return float(Fraction(total) / count)
-    except (OverflowError, ValueError):  # Beyond the floats, or already infinite or NaN.
-        return float(decimal.Decimal(total))
-
-
-def _with_scale(numbers: Column, scales: Column) -> Values:
+def _with_scale(numbers: Column, scales: Column) -> Column | list[Any]:
     """Each group's number with as many decimals as its own cells had: 1.50 + 2.5 is 4.00."""
     if numbers.type in (pa.int64(), pa.float64(), pa.null()):
         return numbers
@@ -223,9 +207,9 @@ def _with_scale(numbers: Column, scales: Column) -> Values:
     if pa.types.is_decimal128(numbers.type):
         used = scales.filter(numbers.is_valid()).unique().to_pylist()
         if len(used) == 1 and used[0]:
-            return numbers.cast(pa.decimal128(DECIMAL_DIGITS, used[0]))
-    with decimal.localcontext(EXACT):
-        return list(map(_rounded, to_python(numbers), to_python(scales)))
+            return numbers.cast(pa.decimal128(numbers.type.precision, used[0]))
+    with decimal.localcontext(_EXACT):
+        return list(map(_rounded, to_list(numbers), to_list(scales)))
 
 
 def _rounded(number: Any, scale: int) -> Any:

@@ -7,47 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spillmr import GroupBatch, SpillBuffer
 from spillmr.builtins.join.slots import PlainSlots
-from spillmr.codec import buffers
-from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.columns import fields_of, is_tuples
-from spillmr.job.base import TaskContext
-from spillmr.operators.groups import GroupBatch, split_at_ends
-from spillmr.shuffle.rows import Rows
-from spillmr.shuffle.runs import Spill, Storage
-from spillmr.shuffle.stores import LocalDisk
-from spillmr.system.units import MIB
+from spillmr.columns import Column, Numbers, lengths_of, take
 
 _ONE_GROUP = np.zeros(1, np.intp)
-
-
-class _RightRows:
-    """The right rows of a key that spans batches."""
-
-    def __init__(self, context: TaskContext) -> None:
-        self._storage = Storage(LocalDisk(), context.scratch, MIB // 2)
-        self._limit = context.memory // 4
-        self._held: list[Column] = []
-        self.spills: list[Spill] = []
-
-    def add(self, rows: Column) -> None:
-        self._held.append(pa.concat_arrays([rows]))  # A copy, so that its batch can be freed.
-        if sum(piece.nbytes for piece in self._held) > self._limit:
-            run = [Rows.of(pa.repeat(b"", len(piece)), piece) for piece in self._held]
-            self.spills.append(self._storage.write([run]))
-            self._held = []
-
-    def blocks(self) -> Iterator[Column]:
-        for spill in self.spills:
-            yield from (rows.values for rows in self._storage.read(spill))
-        if self._held:
-            self._held = [pa.concat_arrays(self._held)]
-            yield self._held[0]
-
-    def clear(self) -> None:
-        for spill in self.spills:
-            self._storage.store.delete(spill.handle)
-        self.spills, self._held = [], []
+_MOST_OUTPUT_BYTES = 8 << 20
 
 
 class Carried(NamedTuple):
@@ -65,16 +30,17 @@ class Carried(NamedTuple):
 
 
 class Joiner:
-    def __init__(self, how: str, left: Carried, right: Carried, context: TaskContext) -> None:
+    def __init__(self, how: str, left: Carried, right: Carried, context: Any) -> None:
         self._how, self._left, self._right = how, left, right
-        self._output_bytes = min(context.memory // 2, 8 * MIB)
-        self._rights = _RightRows(context)
+        self._output_bytes = min(context.memory // 2, _MOST_OUTPUT_BYTES)
+        self._rights = SpillBuffer(context)
+        """The right rows of a key that spans batches."""
         self._key: Column | None = None
         self._matched = False
 
     def join(self, batches: Iterator[GroupBatch]) -> Iterator[Any]:
         for batch in batches:
-            continued, whole, last = split_at_ends(batch)
+            continued, whole, last = batch.split()
             if continued is not None:
                 yield from self._add(continued)
             if last is None:
@@ -97,28 +63,26 @@ class Joiner:
         if rights == len(values):
             return
         self._matched, lefts = True, values[rights:]
-        if not self._rights.spills:
-            yield from self._pairs(
-                self._key, pa.concat_arrays([*self._rights.blocks(), lefts]), _ONE_GROUP
-            )
+        if not self._rights.spilled:
+            yield from self._pairs(self._key, pa.concat_arrays([*self._rights, lefts]), _ONE_GROUP)
             return
         # One left row at a time, so that the order does not depend on what fits in memory.
         for row in range(len(lefts)):
-            for block in self._rights.blocks():
+            for block in self._rights:
                 yield from self._pairs(
                     self._key, pa.concat_arrays([block, lefts[row : row + 1]]), _ONE_GROUP
                 )
 
     def _close(self) -> Iterator[Any]:
         if self._how == "outer" and not self._matched:
-            for block in self._rights.blocks():
+            for block in self._rights:
                 yield from self._pairs(self._key, block, _ONE_GROUP)
         self._rights.clear()
         self._matched = False
 
     def _pairs(self, keys: Column, values: Column, starts: Numbers) -> Iterator[Any]:
         """The result rows of whole groups, a bounded number at a time."""
-        flags, *slots = fields_of(values)
+        flags, *slots = _fields(values)
         is_left = flags.to_numpy(zero_copy_only=False)
         sizes = np.diff(starts, append=len(values))
         group = np.repeat(np.arange(len(starts)), sizes)
@@ -143,7 +107,7 @@ class Joiner:
                 left_rows = pa.array(rows, mask=~from_left)
                 right_rows = pa.array(np.where(from_left, right_rows, rows), mask=unmatched)
             cells = self._left.cells(slots, left_rows) + self._right.cells(slots, right_rows)
-            yield buffers.take(keys, groups), tuple(cells)
+            yield take(keys, groups), tuple(cells)
 
 
 def _expand(counts: Numbers, ends: Numbers, start: int, stop: int) -> tuple[Numbers, Numbers]:
@@ -155,17 +119,16 @@ def _expand(counts: Numbers, ends: Numbers, start: int, stop: int) -> tuple[Numb
     return local + first, np.arange(start, stop) - begins.take(local)
 
 
+def _fields(column: Column) -> list[Column]:
+    return column.flatten() if pa.types.is_struct(column.type) else [column]
+
+
 def _can_match(keys: Column) -> Numbers:
     """A key with an empty cell matches nothing."""
-    cells = fields_of(keys) if is_tuples(keys) else [keys]
-    return np.logical_and.reduce([buffers.lengths_of(cell) > 0 for cell in cells])
+    return np.logical_and.reduce([lengths_of(cell) > 0 for cell in _fields(keys)])
 
 
 def _widest_row(columns: list[Column]) -> int:
-    cells = [
-        cell
-        for column in columns
-        for cell in (fields_of(column) if is_tuples(column) else [column])
-    ]
+    cells = [cell for column in columns for cell in _fields(column)]
     text = (cell for cell in cells if cell.type in (pa.string(), pa.binary()))
-    return 8 * len(cells) + sum(int(buffers.lengths_of(cell).max()) for cell in text)
+    return 8 * len(cells) + sum(int(lengths_of(cell).max()) for cell in text)

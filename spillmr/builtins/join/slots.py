@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spillmr.codec import buffers
-from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.wide import CELLS_AT_A_TIME, cut_into
+from spillmr.columns import Column, Numbers, bytes_of, from_bytes, lengths_of, offsets_of
 
 _MOST_PLAIN_SLOTS = 32
+_CELLS_AT_A_TIME = 1 << 15
+"""Moving a cell takes several times its bytes in indexes."""
 _ENTRY = np.dtype([("column", "<i4"), ("length", "<i4")])
 
 
@@ -48,9 +48,10 @@ class PackedSlots(PlainSlots):
 
     def unpack(self, slots: list[Column]) -> list[Column]:
         columns: dict[int, Column] = {}
+        rows = len(slots[0])
         for at, (kind, numbers) in enumerate(self._numbers.items()):
             cells = _unpacked(slots[2 * at], slots[2 * at + 1], kind, len(numbers))
-            columns.update(zip(numbers, cut_into(cells, len(numbers)), strict=True))
+            columns |= {n: cells.slice(rows * place, rows) for place, n in enumerate(numbers)}
         return [columns[number] for number in range(self.width)]
 
 
@@ -63,7 +64,7 @@ def _packed(columns: dict[int, Column], rows: int) -> list[Column]:
         return [pa.nulls(rows, pa.binary())] * 2
     cells, numbers = pa.concat_arrays(columns.values()), np.array(list(columns))
     present = cells.is_valid().to_numpy(zero_copy_only=False).reshape(-1, rows).T
-    step = max(CELLS_AT_A_TIME // len(columns), 1)
+    step = max(_CELLS_AT_A_TIME // len(columns), 1)
     pieces = [_rows(cells, numbers, present[at : at + step], at) for at in range(0, rows, step)]
     return [pa.concat_arrays(slot) for slot in zip(*pieces, strict=True)]
 
@@ -74,19 +75,21 @@ def _rows(cells: Column, numbers: Numbers, present: Numbers, first: int) -> list
     order = column * (len(cells) // len(numbers)) + row + first
     cells = _as_bytes(pc.take(cells, order, boundscheck=False))
     entries = np.empty(len(cells), _ENTRY)
-    entries["column"], entries["length"] = numbers.take(column), buffers.lengths_of(cells)
+    entries["column"], entries["length"] = numbers.take(column), lengths_of(cells)
     edges = row.searchsorted(np.arange(len(present) + 1))
     return [
-        buffers.binary_from(buffers.bytes_of(cells), buffers.offsets_of(cells).take(edges)),
-        buffers.binary_from(entries.view(np.uint8), edges * _ENTRY.itemsize),
+        from_bytes(bytes_of(cells), offsets_of(cells).take(edges)),
+        from_bytes(entries.view(np.uint8), edges * _ENTRY.itemsize),
     ]
 
 
 def _unpacked(data: Column, listed: Column, kind: pa.DataType, width: int) -> Column:
     """The columns, one after the other. A null row's slots must hold no bytes."""
-    entries, rows = buffers.bytes_of(listed).view(_ENTRY), len(listed)
-    cells = _from_bytes(buffers.ending_at(buffers.bytes_of(data), entries["length"].cumsum()), kind)
-    row = np.repeat(np.arange(rows), buffers.lengths_of(listed) // _ENTRY.itemsize)
+    entries, rows = bytes_of(listed).view(_ENTRY), len(listed)
+    offsets = np.zeros(len(entries) + 1, np.int32)
+    np.cumsum(entries["length"], out=offsets[1:])
+    cells = _typed(from_bytes(bytes_of(data), offsets), kind)
+    row = np.repeat(np.arange(rows), lengths_of(listed) // _ENTRY.itemsize)
     order = np.full((width, rows), -1, np.int32)
     order[entries["column"], row] = np.arange(len(entries))
     return cells.take(pa.array(order.ravel(), mask=order.ravel() < 0))
@@ -99,9 +102,9 @@ def _as_bytes(cells: Column) -> Column:
     return cells.view(pa.binary(cells.type.byte_width)).cast(pa.binary())
 
 
-def _from_bytes(cells: Column, kind: pa.DataType) -> Column:
+def _typed(cells: Column, kind: pa.DataType) -> Column:
     if kind in (pa.string(), pa.binary()):
         return cells.view(kind)
     stored = pa.uint8() if kind == pa.bool_() else kind
-    data = pa.py_buffer(buffers.bytes_of(cells).copy())  # A copy is aligned.
+    data = pa.py_buffer(bytes_of(cells).copy())  # A copy is aligned.
     return pa.Array.from_buffers(stored, len(cells), [None, data]).cast(kind)

@@ -12,20 +12,26 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from spillmr.codec import buffers
-from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.columns import cut_by_size
-from spillmr.codec.delimited import NEWLINE
-from spillmr.codec.key_columns import first_bytes
-from spillmr.shuffle.grouping import MULTIPLIERS, group_by_hash
-from spillmr.system.units import KIB
+from spillmr.columns import (
+    Column,
+    Countdown,
+    Numbers,
+    bytes_of,
+    cut_by_size,
+    group_equal,
+    join_bytes,
+    offsets_of,
+    spans,
+    take,
+)
 
-_APOSTROPHE = ord("'")
+_APOSTROPHE, _NEWLINE = b"'\n"
+_HASH_MULTIPLIER = np.uint64(0x9E37_79B9_7F4A_7C15)
 _SLOT_BITS = 15
 _CLAIMING_PIECES = 12
 _GROUPING_PAYS_BELOW = 0.8
 _BATCHES_BETWEEN_TRIALS = 100
-_PIECE_BYTES = 256 * KIB
+_PIECE_BYTES = 1 << 18
 _UNKNOWN, _OTHER, _JOINS, _LETTER = range(4)
 
 
@@ -65,7 +71,7 @@ class _ShortTokens:
         self.listed = 0
 
     def add(self, tokens: Numbers) -> None:
-        hashes = tokens * np.uint64(MULTIPLIERS[0])
+        hashes = tokens * _HASH_MULTIPLIER
         hashes >>= 64 - _SLOT_BITS
         slots = hashes.view(np.intp)
         others = np.flatnonzero(self._owners.take(slots) != tokens)
@@ -99,16 +105,16 @@ class TokenCounter:
         self._short = _ShortTokens()
         self._long: list[Column] = []
         self._long_bytes = 0
-        self._batches_until_trial = 0
+        self._grouping = Countdown()
 
     def count(self, texts: Iterable[Column]) -> Iterator[tuple[Column, Column]]:
         """Words and their counts. A word may come more than once."""
-        for text in map(buffers.bytes_of, texts):
+        for text in map(bytes_of, texts):
             for start, stop in _pieces(text):
                 self._add(text[start:stop])
                 if 16 * self._short.listed > self._memory:
                     yield from self._short_words()
-            if self._long_bytes > self._memory or self._batches_until_trial:
+            if self._long_bytes > self._memory or self._grouping.left:
                 yield from self._long_words()
         yield from self._short_words()
         yield from self._long_words()
@@ -127,8 +133,8 @@ class TokenCounter:
         lengths = ends - starts
         self._short.add(_packed(padded, ends, lengths))
         long = np.flatnonzero(lengths > 8)
-        self._long.append(buffers.spans(data, starts[long], ends[long]))
-        self._long_bytes += len(buffers.bytes_of(self._long[-1])) + 64 * len(long)
+        self._long.append(spans(data, starts[long], ends[long]))
+        self._long_bytes += len(bytes_of(self._long[-1])) + 64 * len(long)
 
     def _short_words(self) -> Iterator[tuple[Column, Column]]:
         packed, counts = self._short.take_counts()
@@ -137,22 +143,21 @@ class TokenCounter:
     def _long_words(self) -> Iterator[tuple[Column, Column]]:
         tokens = pa.concat_arrays([pa.array([], pa.binary()), *self._long])
         self._long, self._long_bytes = [], 0
-        if self._batches_until_trial:
-            self._batches_until_trial -= 1
+        if self._grouping.is_resting():
             yield from self._words(tokens, np.ones(len(tokens), np.int64))
         elif len(tokens):
-            groups = group_by_hash(tokens, expected=len(tokens))
-            if groups.count > _GROUPING_PAYS_BELOW * len(tokens):  # As in text without spaces.
-                self._batches_until_trial = _BATCHES_BETWEEN_TRIALS
-            yield from self._words(buffers.take(tokens, groups.firsts), np.bincount(groups.ids))
+            groups, firsts = group_equal(tokens)
+            if len(firsts) > _GROUPING_PAYS_BELOW * len(tokens):  # As in text without spaces.
+                self._grouping.rest(_BATCHES_BETWEEN_TRIALS)
+            yield from self._words(take(tokens, firsts), np.bincount(groups))
 
     def _words(self, tokens: Column, counts: Numbers) -> Iterator[tuple[Column, Column]]:
         if not len(tokens):
             return
-        unusual = first_bytes(tokens) == _APOSTROPHE
-        data, offsets = buffers.bytes_of(tokens), buffers.offsets_of(tokens)
+        data, starts = bytes_of(tokens), offsets_of(tokens)[:-1]
+        unusual = data.take(starts) == _APOSTROPHE
         if data.max() >= 0x80:
-            unusual |= np.maximum.reduceat(data, offsets[:-1] - offsets[0]) >= 0x80
+            unusual |= np.maximum.reduceat(data, starts) >= 0x80
         yield tokens.filter(~unusual).view(pa.string()), pa.array(counts[~unusual])
         tokens, counts = tokens.filter(unusual), counts[unusual]
         for start, stop in cut_by_size(tokens, 1 << 18, 1 << 16):
@@ -177,7 +182,7 @@ def _unpack(packed: Numbers) -> Column:
     lowest_bit = packed & -packed
     lengths = 8 - (np.bitwise_count(lowest_bit - 1) >> 3)
     starts = np.arange(len(packed)) * 8
-    return buffers.spans(data, starts, starts + lengths)
+    return spans(data, starts, starts + lengths)
 
 
 @cache
@@ -200,7 +205,7 @@ def _classes(points: Numbers) -> Numbers:
 
 def unicode_words(tokens: Column, keep_case: bool) -> tuple[Column, Numbers]:
     """The words in the tokens, and which token each came from."""
-    text = buffers.bytes_of(buffers.append(tokens, b"\n")).tobytes().decode(errors="surrogatepass")
+    text = bytes_of(join_bytes([tokens, b"\n"])).tobytes().decode(errors="surrogatepass")
     text = unicodedata.normalize("NFC", text).replace("\u2019", "'")
     points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
     classes = _classes(points)
@@ -208,9 +213,9 @@ def unicode_words(tokens: Column, keep_case: bool) -> tuple[Column, Numbers]:
     inside = classes == _LETTER
     starts, ends = _runs(joins := classes == _JOINS)
     inside[joins] = np.repeat(inside[starts - 1], ends - starts)
-    owners = np.flatnonzero(points == NEWLINE).searchsorted(_runs(inside)[0])
-    text = np.where(inside, points, NEWLINE).astype("<u4").tobytes().decode("utf-32-le")
+    owners = np.flatnonzero(points == _NEWLINE).searchsorted(_runs(inside)[0])
+    text = np.where(inside, points, _NEWLINE).astype("<u4").tobytes().decode("utf-32-le")
     if not keep_case:
         text = unicodedata.normalize("NFC", text.lower())
     data = np.frombuffer(text.encode(), np.uint8)
-    return buffers.spans(data, *_runs(data != NEWLINE)).view(pa.string()), owners
+    return spans(data, *_runs(data != _NEWLINE)).view(pa.string()), owners

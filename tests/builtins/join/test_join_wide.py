@@ -38,7 +38,7 @@ def wide_table(path, width, keys):
 @pytest.mark.parametrize("how", ["inner", "left", "outer"])
 @pytest.mark.parametrize("right_width", [2, 50])
 def test_packed_cells_keep_their_values_and_types(how, right_width, monkeypatch):
-    monkeypatch.setattr(join_slots, "CELLS_AT_A_TIME", 100)
+    monkeypatch.setattr(join_slots, "_CELLS_AT_A_TIME", 100)
     monkeypatch.setattr(join_plan, "_MOST_EMPTY_SLOTS", 200)
     left = wide_table("l.parquet", 150, [f"{n % 40:02}" for n in range(90)])
     right = wide_table("r.parquet", right_width, [f"{20 + n % 30}" for n in range(70)])
