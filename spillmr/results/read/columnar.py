@@ -11,13 +11,13 @@ import pyarrow as pa
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.cell_columns import scalar_shape
-from spillmr.codec.cells import parse_cell
+from spillmr.codec.cells import Shape
 from spillmr.codec.columns import Values, to_column, tuple_column
 from spillmr.codec.delimited import Grid, split_lines
 from spillmr.codec.key_columns import encode_keys
-from spillmr.results.read.part import PartReader, is_spread, shapes_of
+from spillmr.results.read.part import PartReader, UniformBlock, parse_cells, shapes_of
 from spillmr.results.write.writer import Pairs
-from spillmr.shuffle.merge import Merger, merge
+from spillmr.shuffle.merge import Merger
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Storage
 from spillmr.shuffle.stores import LocalDisk
@@ -30,58 +30,30 @@ _PARQUET_BLOCK_BYTES = 2 * MIB
 _LINES_BLOCK_BYTES = 256 * KIB
 
 
-class _Cells:
-    """A block whose rows share one type, with columns made on demand."""
+class _StoredBlock(UniformBlock):
+    """In a row group's own columns."""
 
-    def __init__(self, reader: PartReader, number: int) -> None:
-        types = reader.types(number)
-        self.key_type, self.value_type = types.types[0]
-        self._size = reader.blocks[number].records
-        self._value_start = len(shapes_of(self.key_type))
-        self.grid: Grid | None = None
-        self._stored: list[Column] | None = None
-        shapes = shapes_of(self.key_type) + shapes_of(self.value_type)
-        if types.rows is not None or any(reader.tuple_type(t) is not tuple for t in types.types[0]):
-            return
-        if reader.format == "parquet":
-            self._stored, self._value_start = reader.parquet_columns(number), reader.key_width
-            stored = (
-                self._stored[: len(shapes_of(self.key_type))] + self._stored[reader.key_width :]
-            )
-            if any(scalar_shape(c.type) != s for c, s in zip(stored, shapes, strict=False)):
-                self._stored = None
-        elif reader.format == "text" and self.key_type != "none":
-            width = len(shapes) - shapes.count("none")
-            self.grid = Grid.of(reader.data(number), ord("\t" if width > 1 else "\n"), width or 1)
-        elif reader.format == "tsv" and shapes and b"\\" not in (data := reader.data(number)):
-            self.grid = Grid.of(data, ord("\t"), len(shapes))
-        if self.grid is not None:
-            reader.check_count(number, len(self.grid.line_ends))
-        elif self._stored is not None:
-            reader.check_count(number, len(self._stored[0]))
+    def __init__(self, reader: PartReader, row_type: tuple[Any, Any], stored: list[Column]) -> None:
+        super().__init__(reader, row_type, len(stored[0]))
+        self._stored = stored
 
-    @property
-    def usable(self) -> bool:
-        return self.grid is not None or self._stored is not None
+    def _column(self, position: int, shape: Shape) -> Values:
+        return self._stored[position]
 
-    def keys(self) -> Values:
-        return self._side(self.key_type, 0)
+    def _tuples(self, columns: list[Any], side_type: Any) -> Values:
+        return tuple_column(columns, self.size)
 
-    def values(self) -> Values:
-        return self._side(self.value_type, self._value_start)
 
-    def _side(self, row_type: Any, start: int) -> Values:
-        columns = [self._column(at, shape) for at, shape in enumerate(shapes_of(row_type), start)]
-        if is_spread(row_type):
-            return tuple_column(list(map(to_column, columns)), self._size)
-        return columns[0]
+class _GridBlock(UniformBlock):
+    """In columns cut from lines, each only when it is asked for."""
 
-    def _column(self, position: int, shape: Any) -> Values:
-        if self._stored is not None:
-            return self._stored[position]
+    def __init__(self, reader: PartReader, row_type: tuple[Any, Any], grid: Grid) -> None:
+        super().__init__(reader, row_type, len(grid.line_ends))
+        self.grid = grid
+
+    def _column(self, position: int, shape: Shape) -> Values:
         if shape == "none":
-            return pa.nulls(self._size)
-        assert self.grid is not None
+            return pa.nulls(self.size)
         (text,) = self.grid.columns([position])
         if shape == "bytes":
             return text
@@ -90,15 +62,47 @@ class _Cells:
         if shape in ("int", "float"):
             with contextlib.suppress(pa.ArrowInvalid):  # An int beyond 64 bits.
                 return text.view(pa.string()).cast(pa.int64() if shape == "int" else pa.float64())
-        return [parse_cell(cell, shape) for cell in text.to_pylist()]
+        return parse_cells(text.to_pylist(), shape)
+
+    def _tuples(self, columns: list[Any], side_type: Any) -> Values:
+        return tuple_column(list(map(to_column, columns)), self.size)
+
+
+def _in_columns(reader: PartReader, number: int) -> UniformBlock | None:
+    """None if the block must be parsed in Python: its types are mixed, or its cells escaped."""
+    types = reader.types(number)
+    key_type, value_type = row_type = types.types[0]
+    if types.rows is not None or any(reader.tuple_type(side) is not tuple for side in row_type):
+        return None
+    shapes = shapes_of(key_type) + shapes_of(value_type)
+    block: UniformBlock
+    if reader.format == "parquet":
+        stored = reader.parquet_columns(number)
+        used = stored[: len(shapes_of(key_type))] + stored[reader.key_width :]
+        if any(scalar_shape(c.type) != shape for c, shape in zip(used, shapes, strict=False)):
+            return None
+        block = _StoredBlock(reader, row_type, stored)
+    elif (grid := _grid(reader, number, key_type, shapes)) is not None:
+        block = _GridBlock(reader, row_type, grid)
+    else:
+        return None
+    reader.check_count(number, block.size)
+    return block
+
+
+def _grid(reader: PartReader, number: int, key_type: Any, shapes: list[Shape]) -> Grid | None:
+    if reader.format == "text" and key_type != "none":
+        width = len(shapes) - shapes.count("none")
+        return Grid.of(reader.data(number), ord("\t" if width > 1 else "\n"), width or 1)
+    if reader.format == "tsv" and shapes and b"\\" not in (data := reader.data(number)):
+        return Grid.of(data, ord("\t"), len(shapes))
+    return None
 
 
 def block_pairs(reader: PartReader, number: int) -> Pairs:
     with reader.parsing():
-        cells = _Cells(reader, number)
-        if not cells.usable:
-            return Pairs(*reader.pairs(number))
-        return Pairs(cells.keys(), cells.values())
+        block = _in_columns(reader, number)
+        return Pairs(block.keys(), block.values()) if block else Pairs(*reader.pairs(number))
 
 
 def _pair_rows(reader: PartReader, number: int) -> Rows:
@@ -109,22 +113,27 @@ def _pair_rows(reader: PartReader, number: int) -> Rows:
 
 def _line_rows(reader: PartReader, number: int) -> Rows:
     with reader.parsing():
-        cells = _Cells(reader, number)
-        if cells.grid is not None:
+        if isinstance(block := _in_columns(reader, number), _GridBlock):
             # Text is its own key bytes, and is only copied here, so it need not be validated.
-            is_text = cells.key_type == "str"
-            keys = cells.grid.columns([0])[0] if is_text else encode_keys(cells.keys())[0]
-            return Rows.of(keys, cells.grid.lines())
+            is_text = block.key_type == "str"
+            keys = block.grid.columns([0])[0] if is_text else encode_keys(block.keys())[0]
+            return Rows.of(keys, block.grid.lines())
         return Rows.of(encode_keys(reader.pairs(number)[0])[0], split_lines(reader.data(number)))
 
 
-def _merged(
+@contextlib.contextmanager
+def _as_runs(
     readers: list[PartReader], rows_of: Callable[[PartReader, int], Rows]
-) -> Iterator[SortedRows]:
-    with ThreadPoolExecutor(1) as parser:
-        filled = [reader for reader in readers if reader.part.records]
-        ahead = _BLOCKS_AHEAD // len(readers)
-        yield from _merge_runs([_run(r, rows_of, parser, ahead) for r in filled], readers)
+) -> Iterator[tuple[list[Iterator[Rows]], Merger]]:
+    """The parts as runs, and a merger for them, which has scratch only if it will need some."""
+    block_bytes = _PARQUET_BLOCK_BYTES if readers[0].format == "parquet" else _LINES_BLOCK_BYTES
+    filled = [reader for reader in readers if reader.part.records]
+    is_small = sum(reader.part.bytes for reader in filled) < _MERGE_BYTES // 8
+    fan_in = len(filled) if is_small else _MERGE_BYTES // block_bytes
+    with ThreadPoolExecutor(1) as parser, contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(Workspace(cache_root())).path if len(filled) > fan_in else ""
+        runs = [_run(each, rows_of, parser, _BLOCKS_AHEAD // len(readers)) for each in filled]
+        yield runs, Merger(Storage(LocalDisk(), scratch, 128 * KIB), fan_in, _MERGE_BYTES)
 
 
 def _run(
@@ -140,24 +149,22 @@ def _run(
         yield parsing.popleft().result()
 
 
-def _merge_runs(runs: list[Iterator[Rows]], readers: list[PartReader]) -> Iterator[SortedRows]:
-    block_bytes = _PARQUET_BLOCK_BYTES if readers[0].format == "parquet" else _LINES_BLOCK_BYTES
-    fan_in = _MERGE_BYTES // block_bytes
-    if len(runs) <= fan_in or sum(reader.part.bytes for reader in readers) < _MERGE_BYTES // 8:
-        yield from merge(runs, _MERGE_BYTES)
-        return
-    with Workspace(cache_root()) as workspace:
-        storage = Storage(LocalDisk(), workspace.path, 128 * KIB)
-        yield from Merger(storage, fan_in, _MERGE_BYTES).merge(runs)
+def merged_pairs(runs: list[Iterator[Rows]], merger: Merger) -> Iterator[Pairs]:
+    """Sorted runs of a result's rows as its pairs, in key order. It holds no batch that it gave."""
+    return map(_pairs_in, map(SortedRows.gathered, merger.merge(runs)))
 
 
-def merged_pairs(readers: list[PartReader]) -> Iterator[Pairs]:
-    for batch in _merged(readers, _pair_rows):
-        rows = batch.gathered()
-        yield Pairs(rows.decoded_keys(), rows.values)
+def _pairs_in(rows: Rows) -> Pairs:
+    return Pairs(rows.decoded_keys(), rows.values, rows.keys)
+
+
+def merged_parts(readers: list[PartReader]) -> Iterator[Pairs]:
+    with _as_runs(readers, _pair_rows) as (runs, merger):
+        yield from merged_pairs(runs, merger)
 
 
 def merged_lines(readers: list[PartReader]) -> Iterator[Any]:
     """The parts' own bytes, with their lines in key order. Values are never parsed."""
-    for batch in _merged(readers, _line_rows):
-        yield buffers.bytes_of(batch.values())
+    with _as_runs(readers, _line_rows) as (runs, merger):
+        for batch in merger.merge(runs):
+            yield buffers.bytes_of(batch.values())

@@ -1,6 +1,8 @@
 """Reading one part's blocks as Python values. Only Parquet needs pyarrow, so `get` starts fast."""
 
 import contextlib
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import repeat
@@ -15,7 +17,8 @@ from spillmr.results.generation import Generation
 from spillmr.results.manifest import Index, Manifest, Part, PartBlock, RowTypes, Span, T, decode
 from spillmr.system.files import RangeFile
 
-Cells = list[Any]
+Row = list[Any]
+"""Its cells: their text, or for Parquet their stored values."""
 
 UNPARSABLE: tuple[type[Exception], ...] = (
     ValueError,
@@ -125,15 +128,24 @@ class PartReader:
             rows = self._rows(number, types)
             self.check_count(number, len(rows))
             if types.rows is None:
-                return self._uniform(rows, *types.types[0])
-            pairs = [
-                self._pair(row, *types.types[kind])
-                for row, kind in zip(rows, types.rows, strict=True)
-            ]
-            return [key for key, _ in pairs], [value for _, value in pairs]
+                block = _ParsedBlock(self, types.types[0], rows)
+                return block.keys(), block.values()
+            return self._mixed_pairs(rows, types.types, types.rows)
 
-    def _rows(self, number: int, types: RowTypes) -> list[Cells]:
-        """Each row's cells: their text, or for Parquet their stored values."""
+    def _mixed_pairs(
+        self, rows: list[Row], types: list[tuple[Any, Any]], kinds: list[int]
+    ) -> tuple[list[Any], list[Any]]:
+        """The rows of each type are decoded together, and then put back in their order."""
+        alike = defaultdict(list)
+        for row, kind in zip(rows, kinds, strict=True):
+            alike[kind].append(row)
+        keys, values = {}, {}
+        for kind, some in alike.items():
+            block = _ParsedBlock(self, types[kind], some)
+            keys[kind], values[kind] = iter(block.keys()), iter(block.values())
+        return [next(keys[kind]) for kind in kinds], [next(values[kind]) for kind in kinds]
+
+    def _rows(self, number: int, types: RowTypes) -> list[Row]:
         if self.format == "parquet":
             columns = [column.to_pylist() for column in self.parquet_columns(number)]
             return list(map(list, zip(*columns, strict=True)))
@@ -146,46 +158,62 @@ class PartReader:
             return [
                 _text_cells(line, *types.types[k]) for line, k in zip(lines, kinds, strict=False)
             ]
-        rows: list[Cells] = list(map(bytes.split, lines, repeat(b"\t")))
+        rows: list[Row] = list(map(bytes.split, lines, repeat(b"\t")))
         if b"\\" in data:
             return [[unescape_tsv(c) if b"\\" in c else c for c in row] for row in rows]
         return rows
 
-    def _value_start(self, key_type: Any) -> int:
-        return self.key_width if self.format == "parquet" else len(shapes_of(key_type))
 
-    def _parse(self, cells: Cells, shape: Shape) -> list[Any]:
-        if self.format == "parquet":
+class UniformBlock(ABC):
+    """Rows of one type. It knows which cells make the key and which the value."""
+
+    def __init__(self, reader: PartReader, row_type: tuple[Any, Any], size: int) -> None:
+        self.reader, self.size = reader, size
+        self.key_type, self.value_type = row_type
+
+    def keys(self) -> Any:
+        return self._side(self.key_type, 0)
+
+    def values(self) -> Any:
+        # Parquet has a column for each cell of the widest key; a line has only its own key's.
+        is_padded = self.reader.format == "parquet"
+        start = self.reader.key_width if is_padded else len(shapes_of(self.key_type))
+        return self._side(self.value_type, start)
+
+    def _side(self, side_type: Any, start: int) -> Any:
+        columns = [self._column(at, shape) for at, shape in enumerate(shapes_of(side_type), start)]
+        return self._tuples(columns, side_type) if is_spread(side_type) else columns[0]
+
+    @abstractmethod
+    def _column(self, position: int, shape: Shape) -> Any: ...
+
+    @abstractmethod
+    def _tuples(self, columns: list[Any], side_type: Any) -> Any: ...
+
+
+class _ParsedBlock(UniformBlock):
+    """In lists of Python values."""
+
+    def __init__(self, reader: PartReader, row_type: tuple[Any, Any], rows: list[Row]) -> None:
+        super().__init__(reader, row_type, len(rows))
+        self._rows = rows
+
+    def _column(self, position: int, shape: Shape) -> list[Any]:
+        cells = [row[position] for row in self._rows]
+        if self.reader.format == "parquet":
             return [_from_parquet(cell, shape) for cell in cells]
-        if isinstance(shape, str) and None not in cells:
-            return list(map(PARSERS[shape], cells))
-        return list(map(parse_cell, cells, repeat(shape)))
+        return parse_cells(cells, shape)
 
-    def _uniform(
-        self, rows: list[Cells], key_type: Any, value_type: Any
-    ) -> tuple[list[Any], list[Any]]:
-        def side(row_type: Any, start: int) -> list[Any]:
-            columns = [
-                self._parse([row[position] for row in rows], shape)
-                for position, shape in enumerate(shapes_of(row_type), start)
-            ]
-            if not is_spread(row_type):
-                return columns[0]
-            if not columns:
-                return [()] * len(rows)
-            return list(map(self.tuple_type(row_type), zip(*columns, strict=True)))
+    def _tuples(self, columns: list[Any], side_type: Any) -> list[Any]:
+        if not columns:
+            return [()] * self.size
+        return list(map(self.reader.tuple_type(side_type), zip(*columns, strict=True)))
 
-        return side(key_type, 0), side(value_type, self._value_start(key_type))
 
-    def _pair(self, row: Cells, key_type: Any, value_type: Any) -> tuple[Any, Any]:
-        parse = _from_parquet if self.format == "parquet" else parse_cell
-
-        def side(row_type: Any, start: int) -> Any:
-            if is_spread(row_type):
-                return self.tuple_type(row_type)(map(parse, row[start:], row_type[1:]))
-            return parse(row[start], row_type)
-
-        return side(key_type, 0), side(value_type, self._value_start(key_type))
+def parse_cells(cells: list[Any], shape: Shape) -> list[Any]:
+    if isinstance(shape, str) and None not in cells:
+        return list(map(PARSERS[shape], cells))
+    return list(map(parse_cell, cells, repeat(shape)))
 
 
 def _json_cell(raw: msgspec.Raw) -> bytes | None:
@@ -195,7 +223,7 @@ def _json_cell(raw: msgspec.Raw) -> bytes | None:
     return None if text == b"null" else text
 
 
-def _text_cells(line: bytes, key_type: Any, value_type: Any) -> Cells:
+def _text_cells(line: bytes, key_type: Any, value_type: Any) -> Row:
     shapes = shapes_of(key_type) + shapes_of(value_type)
     written = iter(line.split(b"\t", max(len(shapes) - shapes.count("none") - 1, 0)))
     return [None if shape == "none" else next(written, b"") for shape in shapes]

@@ -103,7 +103,7 @@ class Result:
         from spillmr.results.read import columnar
 
         if merged:
-            return columnar.merged_pairs(readers)
+            return columnar.merged_parts(readers)
         return (columnar.block_pairs(reader, block) for reader, block in _blocks(readers))
 
     def get(self, key: Any) -> list[Any]:
