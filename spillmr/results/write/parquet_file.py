@@ -13,12 +13,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spillmr.codec import thrift
+from spillmr.codec import buffers, thrift
 from spillmr.errors import OutputError
 from spillmr.system import fs
 from spillmr.system.units import MIB
 
 _MAGIC = b"PAR1"
+_LONG_CELL = MIB
+_FOR_LONG_CELLS = {"use_dictionary": False, "write_statistics": False}
+"""For these Arrow copies a cell six times over, and then leaves out statistics so long."""
 # Field numbers are those of parquet.thrift.
 _ROWS, _ROW_GROUPS = 3, 4
 _OFFSETS: thrift.Paths = {1: {2: None, 3: {9: None, 10: None, 11: None}}, 5: None}
@@ -38,12 +41,13 @@ def write_row_groups(
     ):
         file.write(_MAGIC)
         for table in tables:
-            pages, footer = _written(schema, table, options)
+            lean = _FOR_LONG_CELLS if _has_a_long_cell(table) else {}
+            pages, footer = _written(schema, table, options | lean)
             entries.write(_entry(footer, file.size - len(_MAGIC)))
             file.write(pages)
             ends.append(file.size)
             rows += len(table)
-            del table, pages, footer
+            del table, pages, footer  # One row group at a time.
         start, empty = file.size, _written(schema, None, options)[1]
         reader = thrift.Reader(empty)
         reader.seek_field(_ROWS)
@@ -59,6 +63,15 @@ def write_row_groups(
             raise OutputError("a Parquet file's footer would pass 2 GiB; write more, smaller parts")
         file.write((file.size - start).to_bytes(4, "little") + _MAGIC)
     return ends
+
+
+def _has_a_long_cell(table: pa.Table) -> bool:
+    return any(
+        buffers.lengths_of(chunk).max(initial=0) > _LONG_CELL
+        for column in table.columns
+        if column.type in (pa.string(), pa.binary()) and column.get_total_buffer_size() > _LONG_CELL
+        for chunk in column.chunks
+    )
 
 
 def _written(

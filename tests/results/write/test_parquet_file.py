@@ -31,3 +31,15 @@ def test_the_file_is_the_one_that_a_single_writer_makes(groups):
     assert [4, *ends] == [*(group[5] for group in footer[4]), len(pages)]
     [(count,)] = duckdb.sql("select count(text) from read_parquet('ours')").fetchall()
     assert count == sum(map(len, tables))
+
+
+def test_only_a_row_group_with_a_long_cell_goes_without_dictionary_and_statistics():
+    cells = [["short"], ["x" * (2 << 20), None], ["y" * 1000] * 3000]
+    tables = [pa.table({"text": some}) for some in cells]
+    write_row_groups("ours", tables[0].schema, tables)
+    chunks = [pq.read_metadata("ours").row_group(n).column(0) for n in range(3)]
+    assert [chunk.has_dictionary_page for chunk in chunks] == [True, False, True]
+    assert [chunk.is_stats_set for chunk in chunks] == [True, False, True]
+    assert duckdb.sql("from read_parquet('ours')").fetchall() == [
+        (cell,) for some in cells for cell in some
+    ]
