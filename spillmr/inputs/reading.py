@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from functools import cache
 from typing import Literal
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from spillmr.results.generation import Generation
 from spillmr.system.files import Version
 
+LINE_FORMATS = ("lines", "text", "bytes")
 TABLE_FORMATS = ("csv", "tsv", "jsonl", "parquet")
 FORMATS = ("lines", *TABLE_FORMATS, "files", "table", "bytes", "text")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"}
@@ -52,7 +54,18 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def transcodes(self) -> bool:
-        return not self.is_raw and codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig")
+        return not (self.is_raw or _is_utf8(self.encoding))
+
+
+@cache
+def _prefix(directory: str) -> str:
+    """Joining each file's path anew is a twentieth of a small file's cost."""
+    return os.path.join(directory, "")
+
+
+@cache
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
 class InputFile(msgspec.Struct, gc=False):
@@ -67,6 +80,11 @@ class InputFile(msgspec.Struct, gc=False):
     sample: int = 0
     """A hash of some of its bytes, or of all; see `changes`."""
     sampled_whole: bool = False
+    compression: str | None = None
+    """From the path's extension."""
+
+    def __post_init__(self) -> None:
+        self.compression = COMPRESSIONS.get(self.path[self.path.rfind(".") :].lower())
 
     @property
     def inode(self) -> int:
@@ -83,11 +101,11 @@ class InputFile(msgspec.Struct, gc=False):
 
     @property
     def location(self) -> str:
-        return os.path.join(self.reading.directory, self.path)
-
-    @property
-    def compression(self) -> str | None:
-        return COMPRESSIONS.get(self.path[self.path.rfind(".") :].lower())
+        return (
+            self.path
+            if self.path.startswith(os.sep)
+            else _prefix(self.reading.directory) + self.path
+        )
 
     @property
     def can_be_cut(self) -> bool:

@@ -1,6 +1,13 @@
-"""From splits to batches of records, whatever their format."""
+"""From splits to batches of records, whatever their format.
+
+Blocks and batches pass through `map` and `chain`, which keep none of them. A loop's variable would
+hold one while the next is read, and either may be as large as the largest record.
+"""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from operator import attrgetter
 
 from spillmr.inputs.batch import Batch, ReadRequest
 from spillmr.inputs.chunks import source_batches
@@ -8,70 +15,73 @@ from spillmr.inputs.formats.csv import csv_batch
 from spillmr.inputs.formats.json import json_batches
 from spillmr.inputs.formats.lines import line_batch
 from spillmr.inputs.formats.result import result_batches
+from spillmr.inputs.reading import LINE_FORMATS
 from spillmr.inputs.splits import Split, Text, read_split, valid_texts
 
 
-def read_batches(splits: Iterable[Split], wanted: ReadRequest) -> Iterator[tuple[Batch, float]]:
+def read_batches(splits: Iterable[Split], request: ReadRequest) -> Iterator[tuple[Batch, float]]:
     """Batches of splits that share a reading, each with the stored bytes read so far."""
     done = 0
     sharing: list[Text] = []
     shared = 0
     for split in splits:
         size = split.end - split.start
-        if _may_share(split, wanted):
-            texts = list(_texts(split, wanted))
+        if may_share := _may_share(split, request):
+            texts = list(_texts(split, request))
             sharing += texts
             shared += sum(len(text.data) + 256 for text in texts)
-        if sharing and (shared >= wanted.limits.block or not _may_share(split, wanted)):
-            yield line_batch(sharing, wanted.columnar), done
+        if sharing and (shared >= request.limits.block or not may_share):
+            yield line_batch(sharing, request.columnar), done
             sharing, shared = [], 0
-        if not _may_share(split, wanted):
-            for batch in _batches(split, wanted):
-                if batch.count:
-                    yield batch, done + size * batch.progress
-                del batch
+        if not may_share:
+            filled = filter(attrgetter("count"), _batches(split, request))
+            yield from map(partial(_with_bytes_read, done, size), filled)
         done += size
     if sharing:
-        yield line_batch(sharing, wanted.columnar), done
+        yield line_batch(sharing, request.columnar), done
 
 
-def _may_share(split: Split, wanted: ReadRequest) -> bool:
+def _with_bytes_read(before: int, split_size: int, batch: Batch) -> tuple[Batch, float]:
+    return batch, before + split_size * batch.progress
+
+
+def _may_share(split: Split, request: ReadRequest) -> bool:
     file = split.file
     return (
         file.reading.share_batches
-        and file.reading.format in ("lines", "bytes", "text")
+        and file.reading.format in LINE_FORMATS
         and file.kind == "file"
-        and file.size < wanted.limits.block
+        and file.size < request.limits.block
         and not file.compression
     )
 
 
-def _texts(split: Split, wanted: ReadRequest) -> Iterator[Text]:
-    for text in read_split(split, wanted.limits):
-        yield from valid_texts(text, wanted.reject)
-        del text
+def _texts(split: Split, request: ReadRequest) -> Iterator[Text]:
+    texts = read_split(split, request.limits)
+    return chain.from_iterable(map(partial(valid_texts, reject=request.reject), texts))
 
 
-def _batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
+def _batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
     kind = split.file.reading.format
     if split.file.kind == "part":
-        yield from result_batches(split, wanted)
+        yield from result_batches(split, request)
     elif kind == "source":
-        yield from source_batches(split, wanted)
+        yield from source_batches(split, request)
     elif kind == "parquet":
         from spillmr.inputs.formats.parquet.records import parquet_batches
 
         if split.file.size:
-            yield from parquet_batches(split, wanted)
+            yield from parquet_batches(split, request)
     elif kind == "jsonl":
-        for text in _texts(split, wanted):
-            yield from json_batches(text, wanted)
-            del text
+        yield from chain.from_iterable(
+            map(partial(json_batches, request=request), _texts(split, request))
+        )
     else:
-        for text in _texts(split, wanted):
-            is_table = kind in ("csv", "tsv")
-            batch = csv_batch(text, wanted) if is_table else line_batch([text], wanted.columnar)
-            batch.progress = text.progress
-            del text
-            yield batch
-            del batch
+        yield from map(partial(_text_batch, request), _texts(split, request))
+
+
+def _text_batch(request: ReadRequest, text: Text) -> Batch:
+    is_table = text.first.file.reading.format in ("csv", "tsv")
+    batch = csv_batch(text, request) if is_table else line_batch([text], request.columnar)
+    batch.progress = text.progress
+    return batch

@@ -4,6 +4,7 @@ A split of a plain file holds the records that *start* in its byte range, so nei
 their common edge without talking to each other.
 """
 
+import codecs
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
@@ -22,9 +23,12 @@ from spillmr.inputs.prologue import (
     undecodable,
     wanted_positions,
 )
-from spillmr.inputs.reading import InputFile
+from spillmr.inputs.reading import LINE_FORMATS, InputFile
 from spillmr.inputs.streams import Stream
 from spillmr.system.units import KIB, format_size
+
+_SMALL_FILE = 32 * KIB
+_NO_PROLOGUE = Prologue()
 
 
 class Chunk(msgspec.Struct):
@@ -84,6 +88,9 @@ class Text(msgspec.Struct):
 def read_split(split: Split, limits: Limits) -> Iterator[Text]:
     file, chunk = split.file, split.chunk
     with Stream(file, chunk.path if chunk else None) as stream:
+        if not chunk and (data := _nothing_but_lines(stream, split, limits)):
+            yield Text(data, Place(file, 1), grammar_of(file, _NO_PROLOGUE), _NO_PROLOGUE)
+            return
         prologue = chunk.prologue if chunk and chunk.prologue else read_prologue(stream, file)
         wanted_positions(file, prologue)  # Even with no rows: its "header" may be its only row.
         grammar = grammar_of(file, prologue)
@@ -95,11 +102,26 @@ def read_split(split: Split, limits: Limits) -> Iterator[Text]:
                 return
             stream.seek(start)
             first, stop = Place(file, 1, start), split.end - start
-        for text in read_texts(stream, Text(b"", first, grammar, prologue), limits, stop):
+
+        def with_progress(text: Text) -> Text:
             done = (stream.raw.position - split.start) / max(split.end - split.start, 1)
             text.progress = min(done, 1.0)
-            yield text
-            del text
+            return text
+
+        yield from map(
+            with_progress, read_texts(stream, Text(b"", first, grammar, prologue), limits, stop)
+        )
+
+
+def _nothing_but_lines(stream: Stream, split: Split, limits: Limits) -> bytes | None:
+    """A small file's bytes if there is nothing to skip or cut, which is half of what it costs."""
+    file, reading = split.file, split.file.reading
+    is_small = split.end - split.start == file.size <= min(_SMALL_FILE, limits.block, limits.record)
+    if is_small and reading.format in LINE_FORMATS and file.can_be_cut and not reading.skip_lines:
+        data = stream.peek(file.size)
+        if data.endswith(b"\n") and not data.startswith(codecs.BOM_UTF8):
+            return data
+    return None
 
 
 def _first_record(stream: Stream, grammar: WholeFile, floor: int, split: Split) -> int:
@@ -159,9 +181,8 @@ def read_texts(stream: Stream, empty: Text, limits: Limits, stop: int | None) ->
             first, stop = Place(first.file, 1, first.offset + end), stop - end
             stream.seek(first.offset)  # Reading the rest again is cheaper than joining it on.
             held = b""
-        del data
         yield text
-        del text
+        del data, text  # So that two blocks, each perhaps one huge record, are never held.
 
 
 def _start_of_open_line(data: bytes, file: InputFile, grammar: WholeFile) -> int:
@@ -169,7 +190,7 @@ def _start_of_open_line(data: bytes, file: InputFile, grammar: WholeFile) -> int
 
     It is left until the lines before it are mapped, which gives a writer time to show itself.
     """
-    is_log = file.kind == "file" and file.reading.format in ("lines", "text", "bytes")
+    is_log = file.kind == "file" and file.reading.format in LINE_FORMATS
     return _whole_lines(grammar).last_end(data) if is_log and not data.endswith(b"\n") else 0
 
 

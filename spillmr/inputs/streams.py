@@ -126,9 +126,9 @@ class Stream:
         self._returned = data + self._returned
 
     def peek(self, size: int) -> bytes:
-        data = self.read(size)
-        self.unread(data)
-        return data
+        if len(self._returned) < size:
+            self.unread(self.read(size))
+        return self._returned[:size]
 
     def seek(self, offset: int) -> None:
         """Only for a file that can be cut."""

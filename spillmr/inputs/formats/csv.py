@@ -28,7 +28,7 @@ _FOR_NUL = b"\xff"
 """Never in UTF-8. On x86-64, some versions of Arrow miss a quote or a line's end near a NUL."""
 
 
-def csv_batch(text: Text, wanted: ReadRequest) -> Batch:
+def csv_batch(text: Text, request: ReadRequest) -> Batch:
     file, prologue = text.first.file, text.prologue
     reading, positions = file.reading, wanted_positions(file, prologue)
     names = prologue.names if reading.columns is None else list(reading.columns)
@@ -45,7 +45,7 @@ def csv_batch(text: Text, wanted: ReadRequest) -> Batch:
         try:
             columns = _parse(records, text, chosen)
         except pa.ArrowInvalid:
-            whole = _whole_rows(records, starts, text, wanted.reject)
+            whole = _whole_rows(records, starts, text, request.reject)
             records, starts = records.filter(whole), starts[whole]
             columns = _parse(records, text, chosen)
         count = len(records)
@@ -55,12 +55,12 @@ def csv_batch(text: Text, wanted: ReadRequest) -> Batch:
 
     columns = [column.view(pa.string()) for column in columns]
     if chosen is None:
-        if not (wanted.columnar or reading.keep_record) and reading.columns is None:
+        if not (request.columnar or reading.keep_record) and reading.columns is None:
             return Batch(file.path, count, dicts_of_rows(columns[0], names), place)
         columns = columns_of_rows(columns[0], width, positions)
     if reading.keep_record:
         columns, names = [*columns, buffers.drop_last_byte(records)], [*names, ""]
-    if not wanted.columnar:
+    if not request.columnar:
         return Batch(file.path, count, make_dicts(names, columns), place)
     batch = record_batch(columns, names, count)
     delimiter = "guessed " * prologue.guessed_delimiter + chr(prologue.delimiter)

@@ -51,46 +51,46 @@ _DECODERS = {
 }
 
 
-def json_batch(text: Text, wanted: ReadRequest) -> Batch:
+def json_batch(text: Text, request: ReadRequest) -> Batch:
     """For records that are known to share their fields."""
-    return next(_batches(text, wanted, None))
+    return next(_batches(text, request, None))
 
 
-def json_batches(text: Text, wanted: ReadRequest) -> Iterator[Batch]:
+def json_batches(text: Text, request: ReadRequest) -> Iterator[Batch]:
     has_every_field = text.first.file.reading.columns is None
-    most_cells = max(wanted.limits.block // 2, _FEW_CELLS) if has_every_field else None
-    return _batches(text, wanted, most_cells)
+    most_cells = max(request.limits.block // 2, _FEW_CELLS) if has_every_field else None
+    return _batches(text, request, most_cells)
 
 
-def _batches(text: Text, wanted: ReadRequest, most_cells: int | None) -> Iterator[Batch]:
+def _batches(text: Text, request: ReadRequest, most_cells: int | None) -> Iterator[Batch]:
     file = text.first.file
     reading = file.reading
     records, place = _decode_all(text.data, _DECODERS[reading.as_text]), text.place_of_line
     if records is None or reading.keep_record:
         lines = text.data.splitlines(keepends=reading.keep_record)
     if records is None:
-        numbered = dict(_one_by_one(lines, text, wanted))
+        numbered = dict(_one_by_one(lines, text, request))
         records, numbers = list(numbered.values()), list(numbered)
         lines = [lines[number] for number in numbers]
 
         def place(line: int) -> Place:
             return text.place_of_line(numbers[line])
 
-    if not wanted.columnar:
+    if not request.columnar:
         yield Batch(file.path, len(records), records, place, None, text.progress)
         return
     pieces = list(_pieces(records, 0, most_cells))
-    del records
+    del records  # Each piece's objects are freed once it is in columns.
     while pieces:
         start, some, found = pieces.pop(0)
-        count, (names, columns) = len(some), _columns(some, found, file, wanted)
+        count, (names, columns) = len(some), _columns(some, found, file, request)
         if reading.keep_record:
             verbatim = map(bytes.removesuffix, lines[start : start + count], repeat(b"\n"))
             columns, names = [*columns, pa.array(list(verbatim), pa.binary())], [*names, ""]
         batch = record_batch(columns, names, count)
-        del some, columns
+        del some, columns  # The mapper runs beside the batch alone.
         yield Batch(file.path, count, batch, _from(place, start), None, text.progress)
-        del batch
+        del batch  # Before the next is made.
 
 
 def _from(place: Callable[[int], Place], start: int) -> Callable[[int], Place]:
@@ -110,10 +110,10 @@ def _pieces(
 
 
 def _columns(
-    records: list[Record], found: list[str], file: InputFile, wanted: ReadRequest
+    records: list[Record], found: list[str], file: InputFile, request: ReadRequest
 ) -> tuple[Sequence[str], list[Column]]:
     reading = file.reading
-    seen = wanted.fields_seen.setdefault(reading.input_name, set())
+    seen = request.fields_seen.setdefault(reading.input_name, set())
     seen.update(found[: max(_MOST_FIELDS_NOTED - len(seen), 0)])
     convert = _as_text if reading.as_text else scalar_column
     if reading.columns is None:
@@ -185,13 +185,13 @@ def _as_text(values: list[Any]) -> Column:
     return spelt_column(values) if column is None else column.cast(pa.string())
 
 
-def _one_by_one(lines: list[bytes], text: Text, wanted: ReadRequest) -> Iterable[tuple[int, Any]]:
+def _one_by_one(lines: list[bytes], text: Text, request: ReadRequest) -> Iterable[tuple[int, Any]]:
     decode = _DECODERS[text.first.file.reading.as_text].decode
     for number, line in enumerate(lines):
         if not line.strip():
             continue
         if is_too_deep(line):
-            wanted.reject(text.place_of_line(number), TOO_DEEP)
+            request.reject(text.place_of_line(number), TOO_DEEP)
             continue
         try:
             yield number, decode(line)
@@ -199,7 +199,7 @@ def _one_by_one(lines: list[bytes], text: Text, wanted: ReadRequest) -> Iterable
             try:
                 yield number, lenient_object(line, text.first.file.reading.as_text)
             except ValueError as error:
-                wanted.reject(text.place_of_line(number), str(error))
+                request.reject(text.place_of_line(number), str(error))
 
 
 def lenient_object(line: bytes, as_text: bool = False) -> dict[str, Any]:

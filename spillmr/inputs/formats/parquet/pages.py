@@ -266,7 +266,7 @@ def _integers(data: bytes, count: int, encoding: int, entries: int = 0) -> Itera
         pieces += [dictionary.header(4 * entries, PLAIN), np.arange(entries, dtype="<i4").tobytes()]
     pieces += [Page(_DATA, {1: count, 3: _RLE, 4: _RLE}, 0, 0, 0).header(len(data), encoding), data]
     file = b"".join(pieces)
-    del pieces
+    del pieces  # They would double the page while it is decoded.
     extent = footers.Extent("INT32", count, len(footers.MAGIC), len(file) - len(footers.MAGIC))
     schema = [{4: b"schema", 5: 1}, {1: 1, 3: 0, 4: b"required_int32"}]
     metadata = footers.one_group(schema, count, [extent])

@@ -56,8 +56,8 @@ def parquet_schema(file: InputFile) -> pa.Schema:
         return _schema(open_with(source, metadata), file)
 
 
-def parquet_batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
-    file, share = split.file, wanted.share or _SHARE_OUTSIDE_A_TASK
+def parquet_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
+    file, share = split.file, request.share or _SHARE_OUTSIDE_A_TASK
     with _opened(file) as source:
         if (size := footers.footer_size(source)) * _FOOTER_GROWTH > share // 2:
             raise _too_large(file.path, f"its footer takes {format_size(size)}")
@@ -68,12 +68,12 @@ def parquet_batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
             names, known = list(file.reading.columns), Names(stored, file.path)
             stored = [stored[known.match(name)] for name in names]
         groups, row, total = _row_groups(parquet.metadata, split)
-        types = StoredTypes(source, parquet.metadata, wanted.limits.block)
+        types = StoredTypes(source, parquet.metadata, request.limits.block)
         if (plain := footers.with_plain_types(parquet.metadata, source)) is not parquet.metadata:
             parquet = open_with(source, plain)
         # Every column costs a few calls in each batch, so a wide table needs larger ones.
-        size = max(wanted.limits.block, min(len(stored) * KIB, share // 64))
-        room = Room(share, size, wanted.limits.record, wanted.scratch)
+        size = max(request.limits.block, min(len(stored) * KIB, share // 64))
+        room = Room(share, size, request.limits.record, request.scratch)
         reader = GroupReader(source, parquet, list(dict.fromkeys(stored)), room)
         first_row, fields = row, list(map(schema.field, stored))
         for group in groups:
@@ -81,7 +81,7 @@ def parquet_batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
             try:
                 for batch in reader.batches(group):
                     columns, count = list(map(batch.column, stored)), len(batch)
-                    if not wanted.columnar:
+                    if not request.columnar:
                         cells = [_to_micros(column).to_pylist() for column in columns]
                         records = _dicts(names, cells, count)
                     elif file.reading.as_text:
@@ -91,7 +91,7 @@ def parquet_batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
                     place = counting_from(file, row, "row")
                     row += count
                     yield Batch(file.path, count, records, place, None, (row - first_row) / total)
-                    del batch, columns, records
+                    del batch, columns, records  # One batch at a time.
             except RecordTooLargeError as error:
                 raise _too_large(f"{file.path}, rows {row + 1} to {last_row}", error) from None
 

@@ -153,7 +153,7 @@ class GroupReader:
             rest()
             row, per_row = row + len(piece), piece.get_total_buffer_size() / len(piece) + 8
             yield piece
-            del piece
+            del piece  # One step's rows at a time.
 
     def _unpacked(self, chunks: list[Chunk], rows: int, size: int) -> Iterator[pa.RecordBatch]:
         room = self._room
@@ -201,7 +201,7 @@ class GroupReader:
             else:
                 held.append(piece)
                 weight, rows = weight + more + _PER_ARRAY * piece.num_columns, rows + len(piece)
-            del piece
+            del piece  # Once joined, its rows would be held twice.
             if weight >= size // 2:
                 yield _joined(held)
                 weight = rows = 0
@@ -256,7 +256,7 @@ class _Saved:
             file.write(batch.serialize())
             edges.append(file.size)
             schema = batch.schema
-            del batch
+            del batch  # Before the next is decoded.
         self._batches = (
             pa.ipc.read_record_batch(pa.py_buffer(file.read(start, stop - start)), schema)
             for start, stop in pairwise(edges)
