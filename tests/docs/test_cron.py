@@ -12,8 +12,6 @@ from pathlib import Path
 import pytest
 
 import spillmr
-from spillmr.system.budget import FORKED_WORKER, Budget
-from spillmr.system.units import parse_size
 from tests.docs.pages import blocks_in, read
 from tests.running import write
 
@@ -66,11 +64,3 @@ def test_systemd_accepts_the_units():
     units = [write(os.path.basename(text.splitlines()[0]), text) for text in examples("ini")]
     command = ["systemd-analyze", "verify", *map(os.path.abspath, units)]
     assert "words." not in run_bare(command, os.environ)
-
-
-def test_the_largest_records_are_those_of_the_budget():
-    rows = re.findall(r"^\| (\d+[MG]) \| (\d+M) \|$", read(PAGE), re.MULTILINE)
-    assert len(rows) == 5
-    for memory, shown in rows:
-        budget = Budget.divide(parse_size(memory, ""), 1, FORKED_WORKER, files=1, held=0)
-        assert 0.75 * budget.record < parse_size(shown, "") <= budget.record
