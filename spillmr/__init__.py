@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from spillmr import builtins as builtins
     from spillmr import testing as testing
     from spillmr.api.run import run
+    from spillmr.commands.command import Command
     from spillmr.errors import (
         BadRecord,
         DamagedError,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         UsageError,
         WorkerError,
     )
+    from spillmr.inputs.schema import InputInfo, Schema
     from spillmr.job.aggregates import By, Count, First, Last, Max, Mean, Min, Sum, Top
     from spillmr.job.base import Input, Job, Pipeline
     from spillmr.job.policies import Partitioner, Source, Store
@@ -32,12 +34,14 @@ if TYPE_CHECKING:
 __all__ = [
     "BadRecord",
     "By",
+    "Command",
     "Count",
     "DamagedError",
     "First",
     "GroupBatch",
     "Input",
     "InputError",
+    "InputInfo",
     "Job",
     "JobError",
     "Last",
@@ -50,6 +54,7 @@ __all__ = [
     "Partitioner",
     "Pipeline",
     "Result",
+    "Schema",
     "Source",
     "SpillBuffer",
     "SpillmrError",
@@ -68,6 +73,9 @@ _HOMES = {
     "run": ["api.run"],
     "Result": ["results.read.result"],
     "open_result": ["results.read.result"],
+    "Command": ["commands.command"],
+    "InputInfo": ["inputs.schema"],
+    "Schema": ["inputs.schema"],
     "GroupBatch": ["operators.groups"],
     "SpillBuffer": ["shuffle.spill_buffer"],
 }

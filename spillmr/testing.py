@@ -6,6 +6,7 @@ import json
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ from spillmr.errors import JobError, UsageError, brief
 from spillmr.inputs.formats.json import fields_in
 from spillmr.job.base import Job, Pipeline, as_job
 from spillmr.job.calls import MAP_FORMS, REDUCE_FORMS, as_generator, inputs_of
-from spillmr.job.definition import checked_steps
 from spillmr.job.options import Options
+from spillmr.job.outline import outline_of
 
 __all__ = ["check_combiner", "run_job"]
 
@@ -38,17 +39,6 @@ _WAYS_TO_COMBINE: dict[str, list[Round]] = {
 }
 
 
-class _Collecting(Pipeline):
-    """Keeps the results in a list."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(*checked_steps(job))
-        self.pairs: Pairs = []
-
-    def deliver(self, pairs: Iterable[tuple[Any, Any]]) -> None:
-        self.pairs.extend(pairs)
-
-
 def run_job(
     job: Job | type[Job], records: Records = None, *, pairs: Any = None, **options: Any
 ) -> Pairs:
@@ -58,16 +48,19 @@ def run_job(
     input name. `pairs` stand in for a source or an earlier step. A job with its own `source`
     needs neither. Other keyword arguments are those of `spillmr.run`.
     """
-    collecting = _Collecting(_copy_with(job, options.pop("params", None)))
-    first = collecting.steps()[0]
+    job = _copy_with(job, options.pop("params", None))
+    steps = outline_of(job)
+    results: Pairs = []
+    steps[-1] = replace(steps[-1], imposed={**steps[-1].imposed, "deliver": results.extend})
+    first = steps[0].job
     if pairs is not None:
         first.source = lambda: pairs
     with tempfile.TemporaryDirectory() as directory:
         defaults = {"scheduler": "sequential", "workers": 1, "quiet": True, "scratch": directory}
         chosen = Options.of(**(defaults | options))
         inputs = [] if records is None else list(_as_files(first, records, Path(directory), chosen))
-        run_here(collecting, inputs, chosen, own_process=False)
-    return collecting.pairs
+        run_here(job, inputs, chosen, own_process=False, steps=steps)
+    return results
 
 
 def check_combiner(

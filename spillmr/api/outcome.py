@@ -17,13 +17,14 @@ def result_of(execute: Callable[[Options, bool], Any], options: Options) -> Resu
     """`execute` is given the options and whether the result must be durable. It runs the job."""
     check_local(options.output, options.scratch)
     temporary = None
-    if options.output is None and not options.sample:
+    if options.output is None and not options.publishes_nothing:
         temporary = Workspace(options.scratch or cache_root())
         options.output = os.path.join(temporary.path, "result")
     try:
         statistics = execute(options, temporary is None)
-        if options.sample or Destination.of(options.output).file_format:
-            return _NoDirectory(None if options.sample else options.output, statistics or {})
+        if options.publishes_nothing or Destination.of(options.output).file_format:
+            path = None if options.publishes_nothing else options.output
+            return _NoDirectory(path, statistics or {})
         result = Result(options.output)
     except BaseException:
         if temporary:

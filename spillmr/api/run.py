@@ -45,7 +45,7 @@ def run(
 
 def _runner(arguments: Any, options: Options) -> AbstractContextManager[Callable[..., Any]]:
     in_workers = isinstance(options.scheduler, str) and options.scheduler != "sequential"
-    if in_workers and not options.sample:
+    if in_workers and not options.publishes_nothing:
         return launcher([path for _, path in arguments])
     return nullcontext(_run_in_caller)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from spillmr.display.reporter import ConsoleReporter
 from spillmr.engine.driver import Request, execute
-from spillmr.engine.listing import Arguments
+from spillmr.job.arguments import Arguments
 from spillmr.job.base import Job
 from spillmr.job.options import Options
 from spillmr.reuse.observer import Observer
@@ -27,14 +27,14 @@ def run_here(
     options: Options,
     *,
     own_process: bool,
-    durable: bool = True,
     write: Callable[[Any], None] | None = None,
-    loaded: Uses | None = None,
+    **more: Any,
 ) -> dict[str, Any] | None:
+    """`more` are the other fields of a `Request`."""
     if own_process:
         process.after_imports()
     reporter = ConsoleReporter(options, write)
-    request = Request(job, inputs, options, reporter, own_process, write, durable, loaded or {})
+    request = Request(job, inputs, options, reporter, own_process, write, **more)
     statistics = execute(request)
     reporter.done(statistics)
     return statistics

@@ -164,7 +164,6 @@ class _RunCommand(click.Command):
         from spillmr.api.session import run_here
         from spillmr.cli.job_options import set_fields
         from spillmr.display.terminal import DataOutput
-        from spillmr.job.base import Job
         from spillmr.results.destination import check_local
         from spillmr.system import process
 
@@ -177,10 +176,18 @@ class _RunCommand(click.Command):
         check_local(options.output, options.scratch)
         set_fields(job, given, self._order, given["params"])
         inputs = [*((None, path) for path in given["inputs"]), *map(_named_input, given["named"])]
-        prints_results = options.output is None and type(job).deliver is Job.deliver
-        with _prints_to_stderr() if prints_results else contextlib.nullcontext(1) as stdout:
-            write = DataOutput(stdout).write
-            run_here(job, inputs, options, own_process=True, write=write, loaded=self._loaded)
+        with contextlib.ExitStack() as stack:
+            prints_results = options.output is None or options.explain
+            stdout = stack.enter_context(_prints_to_stderr()) if prints_results else 1
+            run_here(
+                job,
+                inputs,
+                options,
+                own_process=True,
+                write=DataOutput(stdout).write,
+                loaded=self._loaded,
+                on_delivering=None if options.sample else stack.close,
+            )
         if given["job"] in SUMMARIES:  # A job file may have left a file open for Python to flush.
             process.exit_now(0)
 

@@ -72,15 +72,20 @@ class ConsoleReporter(Reporter):
             f"  {one_line(brief(key, 200))} -> {one_line(brief(value, 200))}"
             for key, value in pairs
         ]
-        self._stage, text = stage, "".join(line + "\n" for line in lines)
+        self._stage = stage
+        self.show("".join(line + "\n" for line in lines))
+
+    def show(self, text: str) -> None:
         if self._write:
-            self._write(text.encode())
+            self._write(text.encode(errors="surrogateescape"))
         else:
             print(text, end="", flush=True)
 
     def done(self, statistics: dict[str, Any] | None) -> None:
         """`statistics` is None if the result was up to date."""
         options = self._options
+        if options.explain:
+            return
         if statistics is None:
             if self._interactive or options.stats:
                 self._say(f"Nothing has changed; {one_line(options.output)} is up to date.")

@@ -38,22 +38,32 @@ def report(statistics: Statistics, stream: TextIO) -> str:
         (step["job"], *(f"{phase} {step[phase]['seconds']:.2f} s" for phase in _PHASES))
         for step in statistics.get("steps", ())
     ]
-    heaviest = [
-        (key["key"], counted(key["records_in"], "record"), f"part {key['reducer']}")
-        for key in statistics["heaviest_keys"]
-    ]
+    skew: dict[str, list[str]] = {}
+    for number, step in enumerate(statistics.get("steps", [])[:-1], 1):
+        skew |= _skew(step, f" of step {number}, {step['job']}", block)
     counters = [(name, _number(count)) for name, count in statistics["counters"].items()]
     sections = {
         "Job": _job_lines(statistics),
         "Phases": _phase_lines(statistics),
         "Steps": table(steps),
         "Shuffle": _shuffle_lines(statistics["shuffle"]),
-        "Reducers": _bars(statistics["reducers"], block),
-        "Heaviest keys": table(heaviest, right=(1,)),
+        **skew,
+        **_skew(statistics, " of the last step" if steps else "", block),
         "Counters": table(counters, right=(1,)),
         "Profile": _profile_lines(statistics),
     }
     return _joined(sections, stream)
+
+
+def _skew(step: Statistics, whose: str, block: str) -> dict[str, list[str]]:
+    heaviest = [
+        (key["key"], counted(key["records_in"], "record"), f"part {key['reducer']}")
+        for key in step.get("heaviest_keys", ())
+    ]
+    return {
+        f"Reducers{whose}": _bars(step["reducers"], block) if step.get("reducers") else [],
+        f"Heaviest keys{whose}": table(heaviest, right=(1,)),
+    }
 
 
 def _job_lines(statistics: Statistics) -> list[str]:

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from spillmr.engine.context import RunContext
-from spillmr.engine.step import combines
-from spillmr.job.base import Job
-from spillmr.operators.partitioning import Partitioning
 from spillmr.reuse.uses import LATER, MAP, Use, Uses, agrees, versions_now
 from spillmr.tasks.replay import ReplayWork
+from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import SampleFile, Task
 
 _MOST_SAMPLES = 32
@@ -34,8 +32,7 @@ class Objection(NamedTuple):
 @dataclasses.dataclass
 class Audit:
     context: RunContext
-    steps: list[Job]
-    partitionings: list[Partitioning]
+    stages: list[Stage]
     assumed: set[str]
     """What the job declares to be unchanged."""
     states: dict[int, Uses] = dataclasses.field(default_factory=dict)
@@ -60,12 +57,11 @@ class Audit:
 
     def of_a_trial(self, step: int, known: Uses, samples: list[SampleFile]) -> Objection | None:
         """Run a step's `setup`, and its mapper on some of the samples. `known` is its old state."""
-        job, context = self.steps[step], self.context
+        stage, context = self.stages[step], self.context
         chosen = list(_affordable(samples)) if self.matters(_SAMPLE) else []
-        if not chosen and type(job).setup is Job.setup:
+        if not chosen and stage.setup is None:
             return None
-        combine = combines(job, context.options, self.partitionings[step])
-        work = ReplayWork(**context.work(job, context.budget.among(1), combine))
+        work = ReplayWork(**context.work(stage, context.budget.among(1)))
         task = Task(0, "the check of kept work", 1, chosen)
         report = context.trial(work, task)
         self.states[step] = state = report.state

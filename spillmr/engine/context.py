@@ -1,4 +1,4 @@
-"""What every step of one run shares."""
+"""What every stage of one run shares."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 from spillmr.engine.monitor import Monitor
 from spillmr.engine.phase import Phase
-from spillmr.job.base import Job, restore_counters, take_counters
+from spillmr.job.base import restore_counters, take_counters
 from spillmr.job.options import Options
 from spillmr.reuse.journal import Journal
 from spillmr.reuse.observer import Observer
@@ -14,6 +14,7 @@ from spillmr.schedulers.events import Reporter
 from spillmr.schedulers.local import Scheduler
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.system.budget import Budget
+from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report, Task, Work
 
 
@@ -23,6 +24,7 @@ class RunContext:
     scheduler: Scheduler
     budget: Budget
     storage: Storage
+    parts: str
     journal: Journal
     monitor: Monitor
     reporter: Reporter
@@ -44,13 +46,13 @@ class RunContext:
         finally:
             restore_counters(work.job, counted)
 
-    def work(self, job: Job, budget: Budget, combine: bool = False) -> dict[str, Any]:
+    def work(self, stage: Stage, budget: Budget) -> dict[str, Any]:
         """The arguments that every kind of `Work` takes."""
         return {
-            "job": job,
+            "stage": stage.for_tasks(),
             "budget": budget,
             "storage": self.storage,
-            "combine": combine,
+            "parts": self.parts,
             "profile": self.options.profile,
             "observer": self.observer(),
         }

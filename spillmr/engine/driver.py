@@ -1,38 +1,39 @@
-"""A whole run's order of events: lock, list, plan, run each step, and publish."""
+"""A whole run's order of events: lock, compile, run each stage, and publish."""
 
 import contextlib
 import copy
 import dataclasses
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from typing import Any
 
 import msgspec
 
+from spillmr.engine.compile import Compiler, Plan
 from spillmr.engine.context import RunContext
 from spillmr.engine.directories import Directories
+from spillmr.engine.explain import explain
 from spillmr.engine.kept import KeptWork
-from spillmr.engine.listing import Arguments, list_files
 from spillmr.engine.monitor import Monitor
+from spillmr.engine.outcome import Outcome
 from spillmr.engine.phase import PhaseResult
-from spillmr.engine.sinks import Outcome
 from spillmr.engine.skipped_listing import SkippedListing
 from spillmr.engine.splitting import pieces_of
+from spillmr.engine.stage_run import StageResult, StageRun, spills_of
 from spillmr.engine.statistics import statistics_of
-from spillmr.engine.step import Step, StepResult, spills_of
 from spillmr.engine.user_store import watched
 from spillmr.errors import InputError, OutputError, TimeLimitError, UsageError
 from spillmr.inputs.changes import check_unchanged
 from spillmr.inputs.paths import Lister
-from spillmr.inputs.reading import InputFile
+from spillmr.inputs.reading import StepFile
+from spillmr.job.arguments import Arguments, paths_for
 from spillmr.job.base import Job
 from spillmr.job.calls import running
-from spillmr.job.definition import checked_steps
 from spillmr.job.options import Options
+from spillmr.job.outline import Step, outline_of
 from spillmr.job.policies import Store
-from spillmr.operators.partitioning import Partitioning
 from spillmr.results.destination import Destination
 from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import Uses
@@ -44,8 +45,9 @@ from spillmr.shuffle.stores import InMemory, LocalDisk
 from spillmr.system import process
 from spillmr.system.budget import default_memory
 from spillmr.system.machine import peak_resident_memory
+from spillmr.tasks.sinks import Directory, File
+from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report
-from spillmr.tasks.write import Output
 
 
 class Request(msgspec.Struct):
@@ -60,6 +62,10 @@ class Request(msgspec.Struct):
     durable: bool = True
     loaded: Uses = {}
     """What the job's modules used as they were loaded, if work is kept."""
+    steps: list[Step] | None = None
+    """The job's outline, if the caller has made it."""
+    on_delivering: Callable[[], None] | None = None
+    """Called before any task if the job takes its own results, so that `write` is not needed."""
 
 
 def execute(request: Request) -> dict[str, Any] | None:
@@ -100,50 +106,35 @@ class _Run:
         self._options = options = request.options
         self._job = copy.copy(request.job)
         self._observer = Observer()
-        with self._observed([]):
-            self._steps = checked_steps(self._job)
-        self._delivers = type(self._job).deliver is not Job.deliver
+        with self._observed():
+            self._steps = request.steps or outline_of(self._job)
         publishing = options.output is not None and not options.sample
         self._destination = Destination.of(options.output) if publishing else None
-        self._format = self._output_format()
 
-    def _observed(self, inputs: list[InputFile]) -> contextlib.AbstractContextManager[None]:
+    def _observed(self, inputs: Iterable[str] = ()) -> contextlib.AbstractContextManager[None]:
         if not self._options.keeps_work:
             return contextlib.nullcontext()
-        return self._observer.observing([file.location for file in inputs])
-
-    def _output_format(self) -> str:
-        asked, destination = self._options.output_format, self._destination
-        own = self._steps[-1].output_format
-        if destination and destination.file_format:
-            # A job's verbatim lines are already in whatever format the file's name says.
-            if own == "text" and asked in (None, own) and destination.file_format != "parquet":
-                return own
-            if asked not in (None, destination.file_format):
-                raise UsageError(
-                    f"--output-format {asked} does not fit the name {destination.name}"
-                )
-            return destination.file_format
-        chosen = asked or own
-        if chosen == "parquet" and not destination and not self._options.sample:
-            raise UsageError("Parquet cannot go to standard output; name an output with -o")
-        return "tsv" if self._options.sample else chosen
+        return self._observer.observing(list(inputs))
 
     def run(self) -> dict[str, Any] | None:
         options, destination = self._options, self._destination
+        if options.explain:
+            self._compile([])
+            self._reporter.show(explain(self._plan, self._pieces, self._budget, self._memory))
+            return None
         self._directories = self._stack.enter_context(Directories(destination, options.scratch))
         # What is in the way may be this very job's result, published just before a kill.
         if not (options.resume and self._directories.home.is_kept):
             self._check_destination()
-        self._list_inputs()
-        self._plan()
+        self._compile([os.path.realpath(each.path) for each in self._directories.workspaces])
+        self._make_ready()
         if destination and self._kept.is_published(destination.path):
             self._reporter.log("nothing has changed; the result stands")
             self._kept.complete()
             return None
         self._check_destination()
         self._kept.begin()
-        results = self._run_steps()
+        results = self._run_stages()
         check_unchanged(self._files)
         return self._present(results)
 
@@ -155,60 +146,65 @@ class _Run:
         if self._destination:
             self._destination.check(self._options.overwrite)
 
-    def _list_inputs(self) -> None:
-        options, first = self._options, self._steps[0]
-        own = [os.path.realpath(workspace.path) for workspace in self._directories.workspaces]
-        output = self._destination.path if self._destination else None
-        lister = Lister(options.recursive, output, own)
-        self._files = list_files(first, self._request.inputs, options, lister)
-        with self._observed(self._files), running("prepare() failed"):
-            for step in self._steps:
-                step.prepare(self._files if step is first else [], options)
-
-    def _plan(self) -> None:
-        request, options, directories = self._request, self._options, self._directories
+    def _compile(self, own_folders: list[str]) -> None:
+        request, options, destination = self._request, self._options, self._destination
+        paths = paths_for(self._steps, request.inputs)
         choice = "sequential" if options.sample else options.scheduler
-        scheduler = self._stack.enter_context(
+        self._scheduler = scheduler = self._stack.enter_context(
             contextlib.closing(_scheduler(choice, self._watchdog))
         )
-        workers, memory = scheduler.workers(options.workers), options.memory or default_memory()
+        self._is_local = request.own_process and "://" not in str(choice)
+        workers, self._memory = (
+            scheduler.workers(options.workers),
+            options.memory or default_memory(),
+        )
+        lister = Lister(options.recursive, destination.path if destination else None, own_folders)
+        compiler = Compiler(options, lister, destination, workers, request.durable, self._observed)
+        self._plan: Plan = compiler.compile(self._steps, paths)
+        self._files = self._plan.files
         held = peak_resident_memory() if request.own_process else 0
-        budget = scheduler.budget(memory, workers, len(self._files), held)
-        spill_limit = None
+        budget = scheduler.budget(self._memory, workers, len(self._files), held)
+        self._spill_limit = None
         if options.store == "in_memory" or isinstance(options.store, InMemory):
             # Half for runs, which are copied on their way from one process to another.
-            spill_limit = budget.usable // 5
+            self._spill_limit = budget.usable // 5
             budget = dataclasses.replace(budget, usable=budget.usable // 2).fitted()
-        self._pieces = pieces_of(self._files, budget.workers, options)
-        self._partitionings = [
-            *(Partitioning.of(step, None, None, workers) for step in self._steps[:-1]),
-            Partitioning.of(self._steps[-1], options.partitioner, options.reducers, workers),
+        self._budget = budget
+        self._pieces = [
+            pieces_of(list(s.files), budget.workers, options) for s in self._plan.stages
         ]
+
+    def _make_ready(self) -> None:
+        request, options, directories = self._request, self._options, self._directories
+        plan, budget = self._plan, self._budget
+        if plan.deliver and request.on_delivering:
+            request.on_delivering()
         self._kept = self._stack.enter_context(KeptWork(directories, options, self._pieces))
         inputs = [file.location for file in self._files if file.kind != "pipe"]
         some_inputs = inputs[:: len(inputs) // 100 + 1]
-        scheduler.check_sees([directories.runs, directories.parts], some_inputs)
-        local = request.own_process and "://" not in str(choice)
-        monitor = Monitor(memory, directories.runs, self._reporter, local, self._steps)
+        self._scheduler.check_sees([directories.runs, directories.parts], some_inputs)
+        jobs = [stage.job for stage in plan.stages]
+        monitor = Monitor(self._memory, directories.runs, self._reporter, self._is_local, jobs)
         self._stack.callback(monitor.conclude)
         self._context = RunContext(
             options,
-            scheduler,
+            self._scheduler,
             budget,
             Storage(self._open_store(), directories.runs, budget.run_block),
+            directories.parts,
             self._kept.journal,
             monitor,
             self._reporter,
-            spill_limit,
+            self._spill_limit,
         )
+        last = plan.stages[-1].partitioning
         self._reporter.log(
             f"input files: {len(self._files)}, workers: {budget.workers}, "
-            f"reducers: {self._partitionings[-1].count}"
+            f"reducers: {last.count if last else 0}"
         )
-        prepared = request.loaded | self._observer.uses()
         since = process.BEGAN if request.own_process else None
-        jobs = self._job, self._steps
-        self._kept.audit(self._context, jobs, self._partitionings, prepared, since)
+        prepared = request.loaded | self._observer.uses()
+        self._kept.audit(self._context, self._job, plan, prepared, since)
 
     def _open_store(self) -> Store:
         choice = self._options.store
@@ -217,47 +213,44 @@ class _Run:
         handles = self._directories.scratch.directory("handles")
         return self._stack.enter_context(watched(choice, handles))
 
-    def _run_steps(self) -> list[StepResult]:
-        results = self._kept.finished_steps(len(self._steps))
+    def _run_stages(self) -> list[StageResult]:
+        stages = self._plan.stages
+        results = self._kept.finished_steps(len(stages))
         if not all(report.skipped.is_intact() for each in results for report in each.map.reports):
             results = []
-        if results:
-            self._refuse_empty(results[0].map)
-        while len(results) < len(self._steps):
-            results.append(self._run_step(results))
+        for stage, result in zip(stages, results, strict=False):
+            self._refuse_empty(stage, result.map)
+        for stage in stages[len(results) :]:
+            results.append(self._run_stage(stage, results))
         return results
 
-    def _run_step(self, earlier: list[StepResult]) -> StepResult:
-        context, number = self._context, len(earlier)
-        job, identity = self._steps[number], self._kept.step_identity(number)
-        label = f"{type(job).__name__} " if len(self._steps) > 1 else ""
+    def _run_stage(self, stage: Stage, earlier: list[StageResult]) -> StageResult:
+        context, number, kept = self._context, stage.number, self._kept
         skipped = sum(report.skipped.count for each in earlier for report in each.map.reports)
+        before = (self._plan.stages[number - 1].sink, earlier[-1]) if earlier else None
         errors_left = self._options.max_errors - skipped
-        step = Step(context, job, self._partitionings[number], number, identity, label, errors_left)
-        if earlier:
-            mapped = step.map_outputs(spills_of(earlier[-1].reduce))
-        else:
-            mapped = step.map_files(self._pieces, self._kept.identities)
-            self._refuse_empty(mapped)
-        context.monitor.consider(mapped.reports)
-        last = number == len(self._steps) - 1
-        reduced = step.reduce(mapped, self._final_output() if last else Output(None, None))
-        context.monitor.consider(reduced.reports)
-        result = StepResult(type(job).__name__, mapped, reduced)
-        self._kept.commit_step(number, result)
+        run = StageRun(context, stage, kept.step_identity(number), errors_left, before)
+        result = StageResult(stage.name, run.map(self._pieces[number], kept.keys(number)), None)
+        self._refuse_empty(stage, result.map)
+        context.monitor.consider(result.map.reports)
+        if stage.partitioning:
+            result.reduce = run.reduce(result.map, stage.partitioning)
+            context.monitor.consider(result.reduce.reports)
+        kept.commit_step(number, result)
         context.monitor.sample_scratch()
-        if earlier:
-            context.free(spills_of(earlier[-1].reduce))
-        if earlier or not self._options.incremental:
-            context.free(spills_of(mapped))
+        spent = [each.last_phase for each in earlier[-1:]] + [result.map] * bool(result.reduce)
+        for phase in spent:
+            if not (self._options.incremental and phase is [*earlier, result][0].map):
+                context.free(spills_of(phase))
         return result
 
-    def _refuse_empty(self, mapped: PhaseResult) -> None:
+    def _refuse_empty(self, stage: Stage, mapped: PhaseResult) -> None:
         destination, reports = self._destination, mapped.reports
         if self._options.allow_empty or not (destination and destination.is_taken()):
             return
         read = set().union(*(report.inputs_read for report in reports))
-        for name in sorted({file.reading.input_name for file in self._files} - read):
+        names = {file.reading.input_name for file in stage.files if not isinstance(file, StepFile)}
+        for name in sorted(names - read):
             which = f"input {name!r}" if name else "the input"
             skipped = (each for report in reports for each in report.skipped.records())
             if first := next((s for s in skipped if s[0].file.reading.input_name == name), None):
@@ -271,31 +264,24 @@ class _Run:
                 "pass --allow-empty to replace it anyway"
             )
 
-    def _final_output(self) -> Output:
-        destination = self._destination
-        direct = destination and not destination.file_format and self._format != "parquet"
-        directory = self._directories.parts if direct and not self._delivers else None
-        columns = self._job.columns or self._steps[-1].columns
-        return Output(self._format, directory, columns, self._request.durable)
-
-    def _present(self, results: list[StepResult]) -> dict[str, Any]:
-        destination, staged = self._destination, self._directories.staged
-        partitioner, reports = self._partitionings[-1].name, results[-1].reduce.reports
-        outcome = Outcome(self._context, self._job, self._final_output(), partitioner, reports)
-        directory = destination.name if destination and not destination.file_format else None
-        written = outcome.written_parts(self._directories.parts) if directory else reports
+    def _present(self, results: list[StageResult]) -> dict[str, Any]:
+        last, staged = self._plan.stages[-1], self._directories.staged
+        outcome = Outcome(self._context, last, results[-1])
+        directory = last.sink.name if isinstance(last.sink, Directory) else None
+        written = outcome.written_parts() if directory else outcome.reports
         self._reporter.stop()
         by_task = [report.skipped for step in results for report in step.map.reports]
         skipped = SkippedListing(by_task, self._context.storage, self._context.budget)
         self._hand_over(outcome)
-        if destination and not directory:
+        if isinstance(last.sink, File):
             outcome.stage_file(staged)
         statistics = self._statistics(results, written)
         if directory:
-            outcome.stage_directory(staged, written, self._files, skipped, statistics)
+            name = type(self._job).__name__
+            outcome.stage_directory(staged, name, written, self._files, skipped, statistics)
         warning = skipped.message(directory) if skipped.count else None
-        if destination:
-            self._publish(destination)
+        if self._destination:
+            self._publish(self._destination)
         if warning:
             self._reporter.warn(warning)
         return statistics
@@ -304,14 +290,14 @@ class _Run:
         """Give the results to the sample's viewer, the job itself, or standard output."""
         if self._options.sample:
             self._reporter.sampled("reducer", list(outcome.pairs()))
-        elif self._delivers:
+        elif self._plan.deliver:
             with running("delivering the results failed"):
-                self._job.deliver(outcome.pairs())
+                self._plan.deliver(outcome.pairs())
         elif self._destination is None and self._request.write:
             for chunk in outcome.chunks():
                 self._request.write(chunk)
 
-    def _statistics(self, results: list[StepResult], written: list[Report]) -> dict[str, Any]:
+    def _statistics(self, results: list[StageResult], written: list[Report]) -> dict[str, Any]:
         monitor = self._context.monitor
         return {
             "seconds": round(time.perf_counter() - self._began, 4),

@@ -22,16 +22,16 @@ from typing import Self
 import msgspec
 
 from spillmr.engine.audit import Audit, Objection
+from spillmr.engine.compile import Plan
 from spillmr.engine.context import RunContext
 from spillmr.engine.directories import Directories
 from spillmr.engine.splitting import InputPiece
-from spillmr.engine.step import StepResult
+from spillmr.engine.stage_run import Key, StageResult
 from spillmr.errors import DamagedError, UsageError
-from spillmr.inputs.reading import InputFile
+from spillmr.inputs.reading import InputFile, StepFile
 from spillmr.job.base import Job
-from spillmr.job.calls import inputs_of, map_function
 from spillmr.job.options import Options, flag_of
-from spillmr.operators.partitioning import Partitioning
+from spillmr.results.generation import version_of_result
 from spillmr.reuse.code import loaded_code
 from spillmr.reuse.fingerprint import declared_paths, fingerprint_of
 from spillmr.reuse.journal import Journal
@@ -39,6 +39,7 @@ from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import LATER, MAP, Use, Uses, digest, state_table
 from spillmr.reuse.walk import digest_of
 from spillmr.system import process
+from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report, SampleFile
 
 _SHAPING_OPTIONS = (
@@ -51,10 +52,12 @@ _NOT_READ = ("named", "written", "date", "zone")
 _MOST_INPUTS_NAMED = 10_000
 
 
-def _option_versions(options: Options, partitionings: list[Partitioning]) -> Uses:
+def _option_versions(options: Options, stages: list[Stage]) -> Uses:
     values = {flag_of(name): getattr(options, name) for name in _SHAPING_OPTIONS}
     values["--max-errors"] = bool(options.max_errors)
-    values["--workers, and so the number of reducers,"] = [each.count for each in partitionings]
+    values["--workers, and so the number of reducers,"] = [
+        stage.partitioning.count if stage.partitioning else 0 for stage in stages
+    ]
     return {Use("option", name): digest_of(value) for name, value in values.items()}
 
 
@@ -75,27 +78,32 @@ def _assumed_by(jobs: list[Job]) -> set[str]:
 
 class KeptWork:
     def __init__(
-        self, directories: Directories, options: Options, entries: list[InputPiece]
+        self, directories: Directories, options: Options, pieces: list[list[InputPiece]]
     ) -> None:
-        self._directories, self._options, self._entries = directories, options, entries
+        """`pieces` are by stage."""
+        self._directories, self._options, self._pieces = directories, options, pieces
         keeps = options.keeps_work
-        self.identities = [entry.identity() if keeps else "" for entry in entries]
+        self._by_stage = [
+            [p.identity() if keeps and not isinstance(p.file, StepFile) else "" for p in own]
+            for own in pieces
+        ]
+        self.identities = self._by_stage[0]
         # Single tasks are held to --max-errors as they are reused, but whole steps are not.
-        self._whole = digest(self.identities, options.max_errors)
+        self._whole = digest(self._by_stage, options.max_errors)
         directories.prepare(keeps)
         self.journal = Journal(directories.scratch.path if keeps else None)
-        self._reduces_by_command = self._is_audited = False
+        self._has_unsampled_command = self._is_audited = False
 
     def step_identity(self, number: int) -> str:
         return f"{self._whole} {number}"
 
+    def keys(self, number: int) -> list[Key]:
+        """Of a stage's pieces. Only the first stage's outlive a change in any other piece."""
+        within = (self.step_identity(number),) if number else ()
+        return [(*within, identity) for identity in self._by_stage[number]]
+
     def audit(
-        self,
-        context: RunContext,
-        jobs: tuple[Job, list[Job]],
-        partitionings: list[Partitioning],
-        prepared: Uses,
-        since: int | None,
+        self, context: RunContext, job: Job, plan: Plan, prepared: Uses, since: int | None
     ) -> None:
         """Forget what a fresh run would not make again, and tie the rest to this run's job.
 
@@ -104,26 +112,34 @@ class KeptWork:
         """
         if not self._options.keeps_work:
             return
-        (job, steps), journal = jobs, self.journal
-        fingerprint = fingerprint_of(job, steps, self._options.partitioner)
+        stages, journal = plan.stages, self.journal
+        first = stages[0].partitioning
+        fingerprint = fingerprint_of(job, [stage.job for stage in stages], first and first.function)
         for cached in fingerprint.caches if since is None else ():
             cached.cache_clear()  # The caller may have filled it, from who knows what.
         code = {} if since is None else loaded_code(since)
         commands = {use.name for use in prepared if use.kind == "command"}
-        self._reduces_by_command = "reducer" in commands
-        mappers = (map_function(steps[0], name)[1] for name in inputs_of(steps[0]))
+        # Only the first stage's map tasks keep samples.
+        sampled = {"mapper", "combiner"} if len(stages) == 1 else set()
+        self._has_unsampled_command = bool(commands - sampled)
+        mappers = (
+            stages[0].mappers[n].function for n in {f.reading.input_name for f in stages[0].files}
+        )
         context.keeps_samples = bool(commands) or not all(map(_is_built_in, mappers))
         # These steps are taken again in each run, so only what they leave unseen is of interest.
         read = {u: v for u, v in prepared.items() if u.can_be_checked and u.kind not in _NOT_READ}
         named = {use: version for use, version in prepared.items() if use.kind == "named"}
-        values = _option_versions(self._options, partitionings) | read | fingerprint.values
+        values = _option_versions(self._options, stages) | read | fingerprint.values
         values |= {use: v for use, v in prepared.items() if use.kind == "date" and commands}
         in_main = {use._replace(in_main=True): version for use, version in (code | named).items()}
         known = {MAP: in_main | fingerprint.uses[MAP], LATER: fingerprint.uses[LATER]}
-        ignored = [*declared_paths([job, *steps]), *(w.path for w in self._directories.workspaces)]
+        ignored = [
+            *declared_paths([job, *plan.jobs]),
+            *(w.path for w in self._directories.workspaces),
+        ]
         names = {use.name for uses in known.values() for use in uses if use.kind == "named"}
         context.observer = lambda: Observer(ignored, code, names)
-        self._audit = Audit(context, steps, partitionings, _assumed_by([job, *steps]))
+        self._audit = Audit(context, stages, _assumed_by([job, *plan.jobs]))
         self._forget_outdated(values)
         journal.uses[_FINGERPRINT] = values
         for scope, uses in known.items():
@@ -133,7 +149,8 @@ class KeptWork:
         self._is_audited = True
 
     def _files(self) -> Iterator[InputFile]:
-        return (split.file for entry in self._entries for split in entry.splits)
+        files = (split.file for piece in chain(*self._pieces) for split in piece.splits)
+        return (file for file in files if not isinstance(file, StepFile))
 
     def _without_own(self, uses: Uses, prepared: Uses) -> Uses:
         """A job may well name its inputs, its output, their folders, or its log."""
@@ -146,11 +163,15 @@ class KeptWork:
         return {use: version for use, version in uses.items() if use not in unwanted}
 
     def _forget_other_inputs(self) -> None:
-        steps, journal, log = len(self._audit.steps), self.journal, self._audit.context.reporter.log
+        steps, journal, log = (
+            len(self._audit.stages),
+            self.journal,
+            self._audit.context.reporter.log,
+        )
         current = {*self.identities, *map(self.step_identity, range(steps)), self._whole}
         journal.forget(lambda key: key[1] not in current)
         inputs = {
-            Use("input", file.path): f"{file.size} {file.inode} {file.stamp}"
+            Use("input", file.path): str(file.version)
             for file in islice(self._files(), _MOST_INPUTS_NAMED)
         }
         for use, version in journal.uses[_INPUTS].items():
@@ -176,7 +197,7 @@ class KeptWork:
         if not journal.entries:
             journal.uses[MAP], journal.uses[state_table(0)] = {}, {}
         if all(key[1] in mapped for key in journal.entries):
-            for table in (LATER, *map(state_table, range(1, len(audit.steps)))):
+            for table in (LATER, *map(state_table, range(1, len(audit.stages)))):
                 journal.uses[table] = {}
 
     def _objection_to_maps(self, values: Uses) -> Objection | None:
@@ -196,15 +217,15 @@ class KeptWork:
 
     def _objection_to_the_rest(self) -> Objection | None:
         audit, uses = self._audit, self.journal.uses
-        states = ((step, uses[state_table(step)]) for step in range(1, len(audit.steps)))
+        states = ((step, uses[state_table(step)]) for step in range(1, len(audit.stages)))
         trials = (audit.of_a_trial(step, state, []) for step, state in states if state)
         return audit.of_uses(uses[LATER]) or next(filter(None, trials), None)
 
     def _samples(self) -> Iterator[SampleFile]:
         """Each under the number that its task has today, if that can be told without reading."""
         numbers = {identity: number for number, identity in enumerate(self.identities)}
-        numbered = not any(entry.chunked for entry in self._entries)
-        numbered = numbered and len(numbers) == len(self._entries)
+        numbered = not any(entry.chunked for entry in self._pieces[0])
+        numbered = numbered and len(numbers) == len(self._pieces[0])
         for key, report in self.journal.entries.items():
             if isinstance(report, Report) and report.sample and key[1] in numbers:
                 task = numbers[key[1]] if numbered else report.sample.task
@@ -218,10 +239,10 @@ class KeptWork:
 
     def is_published(self, output: str) -> bool:
         """Whether a run on this same input wrote the output: last night, or before a kill."""
-        if self._reduces_by_command and self._options.incremental:
-            return False  # Nothing can tell whether a reducer's command would say the same.
+        if self._has_unsampled_command and self._options.incremental:
+            return False  # Nothing can tell whether that command would say the same.
         published = self.journal.get(("published", self._whole))
-        return published is not None and published == _stamp(output)
+        return published is not None and published == version_of_result(output)
 
     def begin(self) -> None:
         """Tasks are about to run, so put what was forgotten and learnt on the disk."""
@@ -230,21 +251,21 @@ class KeptWork:
             self.journal.rewrite()
             self._remove_unrecorded_files()
 
-    def finished_steps(self, steps: int) -> list[StepResult]:
+    def finished_steps(self, steps: int) -> list[StageResult]:
         """Steps that an earlier run finished, up to the last whose output is still there."""
         kept = [self.journal.get(("step", self.step_identity(n))) for n in range(steps)]
         for count in range(steps, 0, -1):
-            if all(kept[:count]) and all(map(Report.is_intact, kept[count - 1].reduce.reports)):
+            if all(kept[:count]) and all(map(Report.is_intact, kept[count - 1].last_phase.reports)):
                 return [result.as_reused() for result in kept[:count]]
         return []
 
-    def commit_step(self, number: int, result: StepResult) -> None:
+    def commit_step(self, number: int, result: StageResult) -> None:
         self.journal.commit(("step", self.step_identity(number)), result)
 
     def about_to_publish(self, staged: str) -> None:
         """Recorded first, so that after a kill the next run can tell whether the swap was made."""
         if self._options.keeps_work:
-            self.journal.commit(("published", self._whole), _stamp(staged))
+            self.journal.commit(("published", self._whole), version_of_result(staged))
 
     def complete(self) -> None:
         """The result is in place. Only `--incremental` has a use for anything: the map output."""
@@ -260,7 +281,7 @@ class KeptWork:
     def _remove_unrecorded_files(self) -> None:
         wanted: set[str] = set()
         for entry in self.journal.entries.values():
-            reports = entry.reduce.reports if isinstance(entry, StepResult) else [entry]
+            reports = entry.last_phase.reports if isinstance(entry, StageResult) else [entry]
             wanted.update(path for r in reports if isinstance(r, Report) for path in r.files())
         self._directories.keep_only(wanted)
 
@@ -274,12 +295,3 @@ class KeptWork:
                 self._directories.keep_nothing()
             elif self._directories.scratch.is_kept and self._is_audited:
                 self._remove_unrecorded_files()
-
-
-def _stamp(path: str) -> str | None:
-    """Changes if anything in a result does, but not when the whole is renamed."""
-    if not os.path.exists(path):
-        return None
-    inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    statuses = {each.removeprefix(path): os.lstat(each) for each in sorted(inside) or [path]}
-    return digest([(name, s.st_ino, s.st_size, s.st_mtime_ns) for name, s in statuses.items()])

@@ -56,7 +56,7 @@ def stream_chunks(
             chunk = Chunk(path, first.first.number - 1, prologue)
             with fs.NewFile(path) as out:
                 out.write(first.data)
-                del first
+                del first  # A record may be large, so only one text is held at a time.
                 while out.size < target * 0.9 and (text := next(texts, None)):
                     out.write(text.data)
                     del text
@@ -86,23 +86,30 @@ def source_chunks(source: Any, size: int, workers: int, scratch: str) -> Iterato
 
 
 def _pairs_of(source: Any) -> Iterable[Any]:
+    if hasattr(source, "shape") and hasattr(source, "columns"):  # It would pass for its columns.
+        raise JobError(
+            f"source() returned a {type(source).__name__}, but must give (key, value) pairs; "
+            "for a pandas frame's rows, return enumerate(frame.to_dict('records'))"
+        )
+    if hasattr(source, "index") and hasattr(source, "items"):  # A Series may repeat a label.
+        return source.items()
     if isinstance(source, Mapping) or (hasattr(source, "keys") and hasattr(source, "__getitem__")):
         return ((key, source[key]) for key in source.keys())  # noqa: SIM118 (it may be no dict)
     return source
 
 
-def source_batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
+def source_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
     assert split.chunk
     before = split.chunk.before
     with open(split.chunk.path, "rb") as file:
         while (start := file.tell()) < split.end:
             keys, values = [], []
-            while file.tell() < min(start + wanted.limits.block, split.end):
+            while file.tell() < min(start + request.limits.block, split.end):
                 key, value = pickle.load(file)
                 keys.append(key)
                 values.append(value)
             place = counting_from(SOURCE, before, "pair")
-            batch = pair_batch(SOURCE.path, keys, values, place, wanted.columnar)
+            batch = pair_batch(SOURCE.path, keys, values, place, request.columnar)
             batch.progress = file.tell() / split.end
             yield batch
             before += len(keys)

@@ -87,14 +87,6 @@ class InputFile(msgspec.Struct, gc=False):
         self.compression = COMPRESSIONS.get(self.path[self.path.rfind(".") :].lower())
 
     @property
-    def inode(self) -> int:
-        return 0
-
-    @property
-    def stamp(self) -> int:
-        return self.version
-
-    @property
     def name(self) -> str:
         """What messages call it."""
         return "standard input" if self.path == "-" else self.path
@@ -120,6 +112,14 @@ class PartFile(InputFile, kw_only=True):
     """A part of an earlier result, which is kept from removal for as long as this exists."""
 
     generation: Generation
+
+
+class StepFile(InputFile, kw_only=True):
+    """Stands among a stage's files for the result of the stage before."""
+
+    columns: tuple[str, ...] | None
+    """As that stage's job declares them."""
+    line_format: str
 
 
 def read_all_as(files: list[InputFile], **changes: object) -> None:

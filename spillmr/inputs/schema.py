@@ -1,30 +1,245 @@
-"""A table's columns, seen before any task runs."""
+"""What a job can learn of its inputs before any task runs."""
 
 import contextlib
+import copy
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from spillmr.errors import InputError, UsageError
+from spillmr.inputs.batch import ReadRequest
 from spillmr.inputs.chunks import look_at_start
 from spillmr.inputs.formats.json import fields_in, lenient_object
 from spillmr.inputs.formats.result import manifest_of
-from spillmr.inputs.reading import InputFile
-from spillmr.system.units import MIB
+from spillmr.inputs.prologue import COLUMN_HINT
+from spillmr.inputs.reading import (
+    FORMATS,
+    TABLE_FORMATS,
+    InputFile,
+    Reading,
+    StepFile,
+    format_by_extension,
+)
+from spillmr.inputs.records import read_batches
+from spillmr.inputs.splits import Limits, Split
+from spillmr.job.base import Input
+from spillmr.job.names import Names
+from spillmr.job.options import Options
+from spillmr.system.units import KIB, MIB
 
 JSON_SAMPLE_BYTES = 4 * MIB
+_SAMPLE_BYTES = 64 * KIB
+
+
+class Schema(Mapping[str, pa.DataType]):
+    """A table's column names, in order, with their Arrow types. Cells of text formats are text."""
+
+    def __init__(self, types: Mapping[str, pa.DataType], where: str = "the table") -> None:
+        self._types, self._where = dict(types), where
+
+    def __getitem__(self, name: str) -> pa.DataType:
+        return self._types[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._types)
+
+    def __len__(self) -> int:
+        return len(self._types)
+
+    def __repr__(self) -> str:
+        return f"Schema({self._types})"
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(list(self._types), self._where)
+
+    def find(self, name: str) -> int | None:
+        """A column's position, by its exact name or else regardless of case and outer spaces."""
+        return self._names.find(name)
+
+    def match(self, name: str) -> int:
+        """The same, but a missing column is an `InputError` that lists those that there are."""
+        return self._names.match(name, COLUMN_HINT)
+
+
+class Head(NamedTuple):
+    """The start of an input."""
+
+    schema: Schema
+    """Empty for an empty file, and for lines. For JSON Lines, the fields in the first 4 MiB."""
+    header: bytes = b""
+    """The header, or the last line skipped, as written."""
+    delimiter: str | None = None
+    """Of CSV and TSV."""
+    sample: bytes = b""
+    """The bytes that follow, for a text file or a pipe: 64 KiB or more, if there are so many."""
+
+
+def reading_of(name: str, spec: Input, options: Options, is_final: bool = False) -> Reading:
+    """`--input-format` wins, unless the spec `is_final`: its job has seen the option."""
+    if spec.format not in FORMATS:
+        raise UsageError(f"an input format is one of {', '.join(FORMATS)}, not {spec.format!r}")
+    chosen = options.input_format or spec.format
+    if (is_final and spec.format != "table") or (
+        chosen == "lines" and spec.format in ("bytes", "text")
+    ):
+        chosen = spec.format
+    return Reading(
+        input_name=name,
+        directory=os.getcwd(),
+        format=chosen,
+        encoding=options.encoding,
+        errors=options.encoding_errors,
+        delimiter=options.delimiter,
+        header=not options.no_header if spec.header is None else spec.header,
+        skip_lines=options.skip_lines + spec.skip_lines,
+        whole_lines=bool(spec.whole_lines or options.max_errors or options.sample),
+        decode_bytes=spec.decode,
+        columns=None if spec.columns is None else tuple(spec.columns),
+        as_text=spec.as_text,
+        keep_record=spec.keep_record,
+        share_batches=spec.share_batches,
+    )
+
+
+class Rereading:
+    """Gives files the readings that a job chose once it had seen them. Many files share one."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._made: dict[tuple[str, int, str], tuple[Reading, Input]] = {}
+        self._begun: dict[int, tuple[object, ...]] = {}
+        """How each pipe's first lines were read."""
+
+    def apply(self, file: InputFile, spec: Input, name: str) -> InputFile:
+        """A copy, except of a pipe, which is known by its identity once it is open."""
+        form = spec.format
+        if form == "table":
+            given = None if isinstance(file, StepFile) else self.options.input_format
+            form = given or format_by_extension(file.path) or TABLE_FORMATS[0]
+        if (name, id(spec), form) not in self._made:
+            reading = reading_of(name, replace(spec, format=form), self.options, is_final=True)
+            self._made[name, id(spec), form] = reading, spec
+        reading = self._made[name, id(spec), form][0]
+        if file.kind == "pipe" and not isinstance(file, StepFile):
+            self._check_pipe(file, reading)
+        else:
+            file = copy.copy(file)
+        file.reading = reading
+        return file
+
+    def _check_pipe(self, file: InputFile, reading: Reading) -> None:
+        if reading.format == "parquet":
+            raise InputError(f"{file.name}: Parquet cannot be read from a pipe; save it to a file")
+        start = reading.format, reading.header, reading.skip_lines, reading.decode_bytes
+        if self._begun.setdefault(id(file), start) != start:
+            raise UsageError(f"{file.name} is a pipe, so its first lines can be read only one way")
+
+
+class InputInfo:
+    """One file, pipe or part of a result, or the step before, as `Job.bind` sees it."""
+
+    def __init__(self, file: InputFile, rereading: Rereading) -> None:
+        self._file, self._rereading = file, rereading
+
+    def __repr__(self) -> str:
+        return f"<spillmr.InputInfo of {self.name}>"
+
+    @property
+    def path(self) -> str:
+        return self._file.path
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self._file.name
+
+    @property
+    def kind(self) -> str:
+        """One of "file", "pipe", "result" and "step"."""
+        if isinstance(self._file, StepFile):
+            return "step"
+        return "result" if self._file.kind == "part" else self._file.kind
+
+    @property
+    def format(self) -> str | None:
+        """What `--input-format` or else the name says. A step's lines are "tsv", unless text."""
+        if isinstance(self._file, StepFile):
+            return None if self._file.line_format == "text" else "tsv"
+        return self._rereading.options.input_format or format_by_extension(self.path)
+
+    @property
+    def size(self) -> int:
+        """Stored bytes; 0 for a pipe or a step."""
+        return self._file.size
+
+    @property
+    def can_split(self) -> bool:
+        """Whether tasks can share it without reading it from its start."""
+        return self._file.kind != "pipe" and self._file.can_be_cut
+
+    def _as(self, spec: Input) -> InputFile:
+        return self._rereading.apply(self._file, spec, self._file.reading.input_name)
+
+    def head(self, spec: Input) -> Head:
+        """Its start, as `spec` would read it."""
+        file = self._as(spec)
+        if isinstance(file, StepFile):
+            if file.columns is None and file.reading.format in TABLE_FORMATS:
+                raise UsageError(
+                    f"the columns of {file.name} must be known before it is made; name them on "
+                    'that job, as in columns = ("id", "amount")'
+                )
+            return Head(_of_text(file.columns or (), file.name))
+        if file.kind == "part":
+            return Head(_of_text(manifest_of(file).columns, os.path.dirname(file.path)))
+        if file.reading.format == "parquet":
+            from spillmr.inputs.formats.parquet.records import parquet_schema
+
+            fields = parquet_schema(file) if file.size else ()
+            return Head(Schema({field.name: field.type for field in fields}, file.name))
+        is_json = file.reading.format == "jsonl"
+        prologue, sample = look_at_start(file, JSON_SAMPLE_BYTES if is_json else _SAMPLE_BYTES)
+        names = _json_fields(sample) if is_json else prologue.names
+        delimiter = chr(prologue.delimiter) if prologue.delimiter else None
+        return Head(_of_text(names, file.name), prologue.last_line, delimiter, sample)
+
+    def batches(self, spec: Input) -> Iterator[pa.RecordBatch]:
+        """Its records, read in this process. Bad ones are left for the tasks to report."""
+        if self._file.kind == "pipe":
+            raise UsageError(f"{self.name} can be read only once, and that is for the tasks")
+        file = self._as(spec)
+        request = ReadRequest(True, Limits(MIB, 4 * MIB), lambda place, cause: None)
+        return (batch.records for batch, _ in read_batches([Split(file, 0, file.size)], request))
+
+
+def _of_text(names: Any, where: str) -> Schema:
+    return Schema(dict.fromkeys(names, pa.string()), where)
+
+
+def _json_fields(sample: bytes) -> dict[str, None]:
+    names: dict[str, None] = {}
+    for line in sample.splitlines():
+        with contextlib.suppress(ValueError):  # The task that reads this line reports it.
+            names |= dict.fromkeys(fields_in([lenient_object(line)]))
+    return names
 
 
 def columns_of(file: InputFile) -> dict[str, pa.DataType]:
-    """Column names and types; empty for an empty file. For JSON Lines, those near the start."""
-    if file.kind == "part":
-        return dict.fromkeys(manifest_of(file).columns, pa.string())
-    if file.reading.format == "parquet":
-        from spillmr.inputs.formats.parquet.records import parquet_schema
-
-        return {field.name: field.type for field in parquet_schema(file)} if file.size else {}
-    if file.reading.format != "jsonl":
-        return dict.fromkeys(look_at_start(file, 0)[0].names, pa.string())
-    names: dict[str, pa.DataType] = {}
-    for line in look_at_start(file, JSON_SAMPLE_BYTES)[1].splitlines():
-        with contextlib.suppress(ValueError):  # The task that reads this line reports it.
-            names |= dict.fromkeys(fields_in([lenient_object(line)]), pa.string())
-    return names
+    spec = Input(file.reading.format, header=file.reading.header)
+    reading = file.reading
+    options = Options(
+        delimiter=reading.delimiter,
+        skip_lines=reading.skip_lines,
+        encoding=reading.encoding,
+        encoding_errors=reading.errors,
+    )
+    before = file.reading
+    try:
+        return dict(InputInfo(file, Rereading(options)).head(spec).schema)
+    finally:
+        file.reading = before

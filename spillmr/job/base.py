@@ -17,7 +17,9 @@ from spillmr.errors import JobError, UsageError
 from spillmr.job.aggregates import By
 
 _OPTION_TYPES = (int, float, str, bool, datetime.date, Path)
-_CALLED_BY_THE_ENGINE = ("setup", "teardown", "prepare", "deliver")
+_CALLED_BY_THE_ENGINE = ("setup", "teardown", "prepare", "deliver", "bind")
+_SETTINGS = ("reducers", "partitioner", "output_format", "columns")
+"""A field of one of these names is the member too, and so makes it a parameter."""
 _USUAL_NAMES = {"Path": Path, "pathlib": pathlib, "date": datetime.date, "datetime": datetime}
 
 
@@ -40,6 +42,14 @@ class Input:
     """Add a last column that holds each CSV record verbatim."""
     share_batches: bool = False
     """Let small files of lines share a batch; `path` is then the first one's."""
+    header: bool | None = None
+    """Whether CSV and TSV files have a header, whatever `--no-header` says."""
+    skip_lines: int = 0
+    """Lines to ignore at each file's start, after those of `--skip-lines`."""
+    decode: bool = False
+    """Let the `bytes` format drop a byte-order mark, and convert from `--encoding` to UTF-8."""
+    whole_lines: bool = False
+    """Never cut the `text` format inside a line."""
 
     def __post_init__(self) -> None:
         settle_annotations(self.mapper or self.map_batch)
@@ -169,6 +179,7 @@ class Job:
     inputs: Mapping[str, Input] | None = None
     partitioner: Any = "hash"
     reducers: int | None = None
+    common_scale: bool = False
     columns: Sequence[str] | None = None
     depends_on: Iterable[str | Path] = ()
     assume_unchanged: Iterable[str] = ()
@@ -176,7 +187,6 @@ class Job:
     context: TaskContext
     _spillmr_counters: dict[str, int]
     _given: Sequence[str] = ()
-    """Fields in the order that they were given, with a list's name once for each item."""
     __spillmr_fields__: ClassVar[dict[str, Parameter | None]] = {}
     """None for a field whose type cannot be typed on a command line."""
 
@@ -206,6 +216,13 @@ class Job:
             self._spillmr_counters[name] += n
         except (KeyError, AttributeError):
             vars(self).setdefault("_spillmr_counters", {})[name] = n
+
+    def given(self) -> list[str]:
+        """The fields that were set, in order; from a command line, a list's once for each item."""
+        return list(self._given)
+
+    def bind(self, inputs: dict[str, list[Any]], options: Any) -> "Job | list[Job] | None":
+        """Adapt to the inputs, which are lists of `InputInfo` by name, or return jobs that have."""
 
     def prepare(self, files: list[Any], options: Any) -> None:
         """Called once in the main process, before any task, with the input files in order."""
@@ -257,6 +274,13 @@ def steps_of(job: Job) -> list[Job]:
     if not (isinstance(steps, list) and steps and all(isinstance(s, Job) for s in steps)):
         raise UsageError(f"{type(job).__name__}.steps() must return a list of jobs")
     return steps
+
+
+def overrides(job: Job, name: str) -> bool:
+    """Whether the job has a member of its own. A field of that name is something else."""
+    own, default = vars(job).get(name, getattr(type(job), name)), getattr(Job, name)
+    is_default = own is default or (type(own) is str and own == default)
+    return not (is_default or (name in job.__spillmr_fields__ and name not in _SETTINGS))
 
 
 def set_context(job: Job, context: TaskContext) -> None:

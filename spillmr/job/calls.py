@@ -4,7 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from spillmr.errors import JobError, UsageError, brief, user_failure
 from spillmr.job.base import Input, Job
@@ -73,6 +73,11 @@ class Guarded(Generic[T]):
             raise self._failure
 
 
+class Member(NamedTuple):
+    form: str
+    function: Callable[..., Any]
+
+
 @dataclass
 class Mapper:
     """How one input is mapped."""
@@ -90,19 +95,14 @@ def inputs_of(job: Job) -> dict[str, Input]:
     return dict(job.inputs) if job.inputs else {"": Input(job.input_format)}
 
 
-def mapper_of(job: Job, input_name: str) -> Mapper:
+def map_function(job: Job, input_name: str) -> Member:
     """The input's own mapper, else the job's. With neither, pairs pass through."""
-    form, function = map_function(job, input_name)
-    return Mapper(form, as_generator(function, form))
-
-
-def map_function(job: Job, input_name: str) -> tuple[str, Callable[..., Any]]:
     spec = inputs_of(job).get(input_name, Input())
     for owner in (spec, job):
         for form in MAP_FORMS:
             if (member := getattr(owner, form, None)) is not None:
-                return form, _bound(job, member)
-    return "mapper", pass_through
+                return Member(form, _bound(job, member))
+    return Member("mapper", pass_through)
 
 
 def pass_through(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:

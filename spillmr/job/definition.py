@@ -6,8 +6,8 @@ from typing import Any
 
 from spillmr.errors import UsageError
 from spillmr.job import aggregates
-from spillmr.job.base import Input, Job, jobs_in, parameters, steps_of
-from spillmr.job.calls import MAP_FORMS, REDUCE_FORMS, inputs_of, map_function, running
+from spillmr.job.base import Input, Job, jobs_in, parameters
+from spillmr.job.calls import MAP_FORMS, REDUCE_FORMS, inputs_of, map_function
 from spillmr.job.options import OUTPUT_FORMATS, field_flag
 
 _COMBINING_ALONE = (
@@ -26,6 +26,8 @@ _ARGUMENTS = {
     "reduce_batch": ["keys", "values"],
     "reduce_stream": ["batches"],
     "partitioner": ["key", "reducers"],
+    "finish_batch": ["keys", "values"],
+    "bind": ["inputs", "options"],
     "prepare": ["files", "options"],
     "deliver": ["pairs"],
     "source": [],
@@ -41,21 +43,22 @@ _NEVER_CALLED = {
     "reducer_final": "teardown",
 }
 """Other libraries' names for a job's methods, and ours."""
+_TO_YIELD_AT_THE_END = (
+    "to total things up, yield each pair from the mapper and set reducer = spillmr.Sum() or the "
+    "like; to yield after the last record, define map_stream or reduce_stream"
+)
+_NEVER_READ = {
+    "SORT_VALUES": "set sort_values = True",
+    "PARTITIONER": "set partitioner",
+    "INPUT_PROTOCOL": "set input_format",
+    "INTERNAL_PROTOCOL": "pairs keep their types without it",
+    "OUTPUT_PROTOCOL": "set output_format",
+    "JOBCONF": "use the options of spillmr run",
+}
+"""The same for their settings."""
 
 
-def checked_steps(job: Job) -> list[Job]:
-    """The steps that running `job` means, once they are found to be in order."""
-    _check_fields(job)
-    with running(f"{type(job).__name__}.steps() failed"):
-        steps = steps_of(job)
-    for step in steps:
-        _check_job(step)
-    for step in steps[1:]:
-        _check_can_follow(step)
-    return steps
-
-
-def _check_fields(job: Job) -> None:
+def check_fields(job: Job) -> None:
     for owner in jobs_in(job):
         name = type(owner).__name__
         for field in parameters(owner):
@@ -67,14 +70,18 @@ def _check_fields(job: Job) -> None:
                 )
 
 
-def _check_job(job: Job) -> None:
-    _check_fields(job)
-    _check_settings(job, type(job).__name__)
+def check_job(job: Job) -> None:
+    check_fields(job)
+    check_settings(job)
     _check_aggregates(job, type(job).__name__)
     _check_methods(job, type(job).__name__)
 
 
-def _check_settings(job: Job, name: str) -> None:
+def check_settings(job: Job) -> None:
+    name = type(job).__name__
+    for theirs, advice in _NEVER_READ.items():
+        if getattr(job, theirs, None):
+            raise UsageError(f"{name}.{theirs} would have no effect; {advice}")
     if not isinstance(job.sort_values, bool | aggregates.By):
         raise UsageError(f"{name}.sort_values must be True or a spillmr.By(...)")
     if job.output_format not in OUTPUT_FORMATS:
@@ -106,6 +113,11 @@ def _check_aggregates(job: Job, name: str) -> None:
                 raise UsageError(f"{name}.{member} needs an instance: {each.__name__}()")
         if not (value is None or callable(value) or aggregates.is_declared(value)):
             raise UsageError(f"{name}.{member} must be a method, or an aggregate such as Sum()")
+    if job.finish_batch is not None and not aggregates.is_declared(job.reducer):
+        raise UsageError(
+            f"{name}.finish_batch would never be called: it follows a declared reducer, "
+            "such as Sum()"
+        )
     combiner = job.combiner
     if aggregates.is_declared(combiner) and not (
         isinstance(combiner, _COMBINING_ALONE) and combiner.of is None
@@ -121,14 +133,19 @@ def _check_methods(job: Job, name: str) -> None:
         if len(defined := [form for form in forms if getattr(job, form) is not None]) > 1:
             raise UsageError(f"{name} defines both {' and '.join(defined)}; keep one")
     for theirs, ours in _NEVER_CALLED.items():
-        if callable(getattr(type(job), theirs, None)) and not _defines(job, ours):
+        method = getattr(type(job), theirs, None)
+        if ours == "teardown" and inspect.isgeneratorfunction(method):
+            raise UsageError(f"{name}.{theirs} would never be called; {_TO_YIELD_AT_THE_END}")
+        if callable(method) and not _defines(job, ours):
             raise UsageError(f"{name}.{theirs} would never be called; name it {ours}")
     for input_name in inputs_of(job):
         _check_signature(name, *map_function(job, input_name))
     for member in _ARGUMENTS:
         if member not in MAP_FORMS and callable(function := getattr(job, member)):
             _check_signature(name, member, function)
-    for member in ("setup", "teardown", "prepare", "deliver"):
+    if inspect.isgeneratorfunction(job.teardown):
+        raise UsageError(f"{name}.teardown cannot yield; {_TO_YIELD_AT_THE_END}")
+    for member in ("setup", "prepare", "bind", "deliver"):
         if inspect.isgeneratorfunction(getattr(job, member)):
             raise UsageError(f"{name}.{member} cannot yield; only mappers and reducers give pairs")
 
@@ -158,12 +175,3 @@ def _check_signature(job: str, member: str, function: Any) -> None:
             f"{plain.__code__.co_filename}, line {plain.__code__.co_firstlineno}: {job}'s {member} "
             f"must take ({', '.join(expected)}), not ({', '.join(found)})"
         ) from None
-
-
-def _check_can_follow(step: Job) -> None:
-    """A later step is given the pairs of the one before, and reads nothing else."""
-    if step.inputs:
-        raise UsageError(
-            f"{type(step).__name__.lstrip('_')} reads files, so it can only be a "
-            "pipeline's first step; run it on the earlier steps' result directory instead"
-        )

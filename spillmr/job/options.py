@@ -70,6 +70,7 @@ class Options:
     sample: int | None = _option(
         "Show what the job emits for its first N records; publish nothing.", "N", least=1
     )
+    explain: bool = _option("Print the stages that would run, and run nothing.")
     profile: bool = _option("Show where the time went: the job's functions, and the engine.")
     stats: bool = _option("Print the statistics on standard error.")
     quiet: bool = _option("No progress or summary, even on a terminal.")
@@ -129,7 +130,11 @@ class Options:
 
     @property
     def keeps_work(self) -> bool:
-        return (self.resume or self.incremental) and not self.sample
+        return (self.resume or self.incremental) and not self.publishes_nothing
+
+    @property
+    def publishes_nothing(self) -> bool:
+        return bool(self.sample or self.explain)
 
     def described(self) -> dict[str, Any]:
         """The options that differ from their defaults, as the manifest records them."""

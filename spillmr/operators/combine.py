@@ -12,7 +12,6 @@ from spillmr.codec.columns import to_column
 from spillmr.codec.concat import concat
 from spillmr.errors import JobError, brief
 from spillmr.job.aggregates import is_declared
-from spillmr.job.base import Job
 from spillmr.job.calls import as_generator, running
 from spillmr.operators.collect import Collector
 from spillmr.operators.folds import Fold, fold_of
@@ -22,25 +21,19 @@ from spillmr.shuffle.spiller import Combining
 from spillmr.system.budget import Budget
 
 
-def map_side_fold(job: Job) -> Fold | None:
-    """The fold whose states, not the mapper's values, go through a combining job's shuffle."""
-    declared = job.reducer if job.combiner is None else job.combiner
-    return fold_of(declared) if is_declared(declared) else None
+def map_side_fold(combiner: Any) -> Fold | None:
+    """The fold whose states, not the mapper's values, go through the shuffle."""
+    return fold_of(combiner) if is_declared(combiner) else None
 
 
-def widens(job: Job) -> bool:
-    """Whether the job restores its numbers' types itself, so the shuffle need not keep them."""
-    return getattr(job, "_spillmr_widens", False)
-
-
-def combining_of(job: Job, budget: Budget) -> Combining:
-    if fold := map_side_fold(job):
+def combining_of(combiner: Any, widens: bool, budget: Budget) -> Combining:
+    if fold := map_side_fold(combiner):
         may_fold = partial(fold.stays_within, size=budget.long_list)
-        return Combining(fold=fold.merge, may_fold=may_fold, widen=widens(job))
-    if job.combiner is None:
+        return Combining(fold=fold.merge, may_fold=may_fold, widen=widens)
+    if combiner is None:
         return Combining()
-    combiner = as_generator(job.combiner, "combiner")
-    return Combining(rewrite=partial(_rewrite, combiner, budget.python_batch))
+    generator = as_generator(combiner, "combiner")
+    return Combining(rewrite=partial(_rewrite, generator, budget.python_batch))
 
 
 def _rewrite(combiner: Any, slice_bytes: int, batch: SortedRows) -> Rows:

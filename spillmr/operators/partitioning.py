@@ -9,7 +9,6 @@ import numpy as np
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import cut_by_size, to_python
 from spillmr.errors import JobError, UsageError, brief
-from spillmr.job.base import Job
 from spillmr.job.calls import running
 from spillmr.job.options import MOST_REDUCERS, PARTITIONERS
 from spillmr.shuffle.partition import BY_NAME, in_sorted_order
@@ -23,19 +22,20 @@ LETTERS = 26
 @dataclass(frozen=True)
 class Partitioning:
     name: str
-    """One of the partitioners, "custom", or "none" for a map-only job."""
+    """One of the partitioners, or "custom"."""
     count: int
     function: Any = None
 
     @classmethod
-    def of(cls, job: Job, chosen: Any, reducers: int | None, default: int) -> "Partitioning":
-        """`chosen` and `reducers` come from the options, and win over the job's own."""
-        partitioner = chosen or job.partitioner
-        count = job.reducers if reducers is None else reducers
+    def of(
+        cls, partitioner: Any, own: int | None, reducers: int | None, default: int
+    ) -> "Partitioning | None":
+        """None for a map-only job. `reducers` is the option, which wins over the job's `own`."""
+        count = own if reducers is None else reducers
         if count is not None and not (isinstance(count, int) and 0 <= count <= MOST_REDUCERS):
             raise UsageError(f"the number of reducers must be from 0 to {MOST_REDUCERS:,}")
         if count == 0:
-            return cls("none", default)
+            return None
         if callable(partitioner):
             return cls("custom", count or default, partitioner)
         if partitioner not in PARTITIONERS:
@@ -48,9 +48,7 @@ class Partitioning:
 
     @property
     def layout(self) -> Layout:
-        if self.name in ("none", "range"):
-            return Layout(sort=self.name == "range")
-        return Layout(self.count, self._assign)
+        return Layout() if self.name == "range" else Layout(self.count, self._assign)
 
     def _assign(self, batch: SortedRows, partitions: int) -> Numbers:
         if self.function is None:

@@ -10,7 +10,6 @@ from spillmr.codec.columns import Values
 from spillmr.codec.concat import concat
 from spillmr.codec.key_columns import encode_keys
 from spillmr.errors import brief
-from spillmr.job.base import Job
 from spillmr.job.calls import Guarded, as_generator, running
 from spillmr.operators.collect import Collector
 from spillmr.operators.groups import SLICE_ROWS, GroupBatch, Slice, slices_of
@@ -49,8 +48,8 @@ class _ExpectedKeys:
 class PythonReducer:
     """Calls `reducer` for each key. Between calls, only C iterators run."""
 
-    def __init__(self, job: Job, batches: Iterator[GroupBatch], budget: Budget) -> None:
-        self._reducer = as_generator(job.reducer, "reducer")
+    def __init__(self, reducer: Any, batches: Iterator[GroupBatch], budget: Budget) -> None:
+        self._reducer = as_generator(reducer, "reducer")
         self._limit = budget.python_batch
         self._slices = Guarded(self._counted_slices(batches))
         self._values_sliced = self._values_in_slice = 0

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,8 @@ from spillmr.codec.concat import concat
 from spillmr.codec.user_columns import for_job
 from spillmr.errors import MemoryLimitError, brief
 from spillmr.job.aggregates import is_declared
-from spillmr.job.base import Job
 from spillmr.job.calls import Guarded, as_generator, running
 from spillmr.operators.collect import pairs_from_job
-from spillmr.operators.combine import widens
 from spillmr.operators.folds import fold_of
 from spillmr.operators.groups import GroupBatch, group_batches, split_at_ends
 from spillmr.operators.long_top import Room
@@ -26,25 +25,31 @@ from spillmr.shuffle.rows import Groups, Rows, SortedRows
 from spillmr.system.budget import Budget
 
 
-def reduce_pairs(
-    job: Job,
-    merged: Iterator[SortedRows],
-    started: bool,
-    room: Room,
-    consumed: Callable[[float], None],
-) -> Iterator[Pairs]:
-    """`started` says that the values are already a declared reducer's partial states.
+class Reducer(NamedTuple):
+    form: str | None
+    """The job's member that `function` is; None if pairs pass through."""
+    function: Any
+    finish: Any
+    """The job's `finish_batch`."""
+    gets_states: bool
+    """Whether the values are already a declared reducer's partial states."""
+    widens: bool
+    """Whether the job restores its numbers' scales itself, so the shuffle need not keep them."""
 
-    A reducer method may be slow within one batch, so `consumed` is told how many values it had.
-    """
-    if is_declared(job.reducer):
-        return _declared(job, merged, started, room)
-    if job.reducer is not None:
-        return PythonReducer(job, group_batches(merged), room.budget).pairs(consumed)
-    if job.reduce_batch is not None:
-        return _whole_groups(job, group_batches(merged), room.budget)
-    if job.reduce_stream is not None:
-        return _streamed(job, Guarded(map(_exposed, group_batches(merged))))
+
+def reduce_pairs(
+    reducer: Reducer, merged: Iterator[SortedRows], room: Room, consumed: Callable[[float], None]
+) -> Iterator[Pairs]:
+    """A reducer method may be slow within a batch, so `consumed` is told how many values it had."""
+    form, function = reducer.form, reducer.function
+    if is_declared(function):
+        return _declared(reducer, merged, room)
+    if form == "reducer":
+        return PythonReducer(function, group_batches(merged), room.budget).pairs(consumed)
+    if form == "reduce_batch":
+        return _whole_groups(function, group_batches(merged), room.budget)
+    if form == "reduce_stream":
+        return _streamed(function, Guarded(map(_exposed, group_batches(merged))))
     return map(pairs_of, map(SortedRows.gathered, merged))
 
 
@@ -52,18 +57,18 @@ def pairs_of(rows: Rows, with_key_bytes: bool = True) -> Pairs:
     return Pairs(rows.decoded_keys(), rows.values, rows.keys if with_key_bytes else None)
 
 
-def _declared(job: Job, merged: Iterator[SortedRows], started: bool, room: Room) -> Iterator[Pairs]:
-    fold = fold_of(job.reducer)
-    if job.finish_batch is not None:
+def _declared(reducer: Reducer, merged: Iterator[SortedRows], room: Room) -> Iterator[Pairs]:
+    fold = fold_of(reducer.function)
+    if reducer.finish is not None:
         room = replace(room, output_format=None)
 
     def finished(rows: Rows) -> Iterator[Pairs]:
         keys, values = rows.decoded_keys(), fold.finish(rows.values)
-        if job.finish_batch is None:
+        if reducer.finish is None:
             yield Pairs(keys, values, rows.keys)
             return
         with running("finish_batch failed"):
-            yielded = as_generator(job.finish_batch, "finish_batch")(
+            yielded = as_generator(reducer.finish, "finish_batch")(
                 for_job(keys), for_job(to_column(values))
             )
             for pairs in pairs_from_job(yielded, "finish_batch"):
@@ -72,13 +77,13 @@ def _declared(job: Job, merged: Iterator[SortedRows], started: bool, room: Room)
     # The last key may go on in the next batch, so its state is held back and merged with that.
     held: Rows | None = None
     for batch in merged:
-        states = batch.values() if started else fold.start(batch.values())
+        states = batch.values() if reducer.gets_states else fold.start(batch.values())
         if len(batch.starts) < len(batch):
             states = fold.merge(states, batch.groups())
         rows = batch.heads(states)
         del batch, states
         if held is not None and held.keys[0] == rows.keys[0]:
-            both = concat([held.values, rows.values[:1]], widens(job))
+            both = concat([held.values, rows.values[:1]], reducer.widens)
             state = fold.merge(both, Groups(np.zeros(2, int), 1))
             held = held.take(np.zeros(1, int), fold.set_aside(state, room))
             del both, state
@@ -99,8 +104,8 @@ def _same(given: Values, keys: Column) -> bool:
     return not isinstance(given, list) and (given is keys or given.equals(keys))
 
 
-def _whole_groups(job: Job, batches: Iterator[GroupBatch], budget: Budget) -> Iterator[Pairs]:
-    reduce = as_generator(job.reduce_batch, "reduce_batch")
+def _whole_groups(function: Any, batches: Iterator[GroupBatch], budget: Budget) -> Iterator[Pairs]:
+    reduce = as_generator(function, "reduce_batch")
 
     def call(keys: Column, values: Column, starts: Numbers) -> Iterator[Pairs]:
         lists = pa.ListArray.from_arrays(np.append(starts, len(values)).astype(np.int32), values)
@@ -144,8 +149,8 @@ def _exposed(batch: GroupBatch) -> GroupBatch:
     return GroupBatch(lambda: for_job(batch.keys), values, batch.starts, batch.continues)
 
 
-def _streamed(job: Job, batches: Guarded[GroupBatch]) -> Iterator[Pairs]:
+def _streamed(function: Any, batches: Guarded[GroupBatch]) -> Iterator[Pairs]:
     with running("reduce_stream failed"):
-        yielded = as_generator(job.reduce_stream, "reduce_stream")(batches)
+        yielded = as_generator(function, "reduce_stream")(batches)
         yield from pairs_from_job(yielded, "reduce_stream")
     batches.check()

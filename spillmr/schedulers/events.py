@@ -24,6 +24,9 @@ class Reporter:
     def warn(self, message: str) -> None:
         pass
 
+    def show(self, text: str) -> None:
+        """Text for standard output."""
+
     def sampled(self, stage: str, pairs: list[tuple[Any, Any]]) -> None:
         pass
 

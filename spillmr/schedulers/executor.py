@@ -162,7 +162,8 @@ class _Portable:
 
     @cached_property
     def _packed(self) -> bytes:
-        return shipping.pack(self._work, shipping.modules_defining([self._work.job]))
+        stage = self._work.stage
+        return shipping.pack(self._work, shipping.modules_defining([stage.job, stage.partitioning]))
 
     def __reduce__(self) -> Any:
         return partial, (run_packed, self._packed)

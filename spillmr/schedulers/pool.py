@@ -22,7 +22,6 @@ from typing import Any
 import msgspec
 
 from spillmr.errors import SpillmrError, WorkerError, describe_exit
-from spillmr.job.base import Job
 from spillmr.schedulers import shipping
 from spillmr.schedulers.events import Listener
 from spillmr.schedulers.watchdog import Stack, Watch, Watchdog
@@ -215,7 +214,7 @@ class ProcessPool:
             for worker, kind, payload in self._receive(TICK_SECONDS):
                 if kind == "failed":
                     raise payload
-                if kind == "died" and type(self._work.job).teardown is not Job.teardown:
+                if kind == "died" and self._work.stage.teardown:
                     worker.process.join(1)
                     cause = describe_exit(worker.process.exitcode)
                     raise WorkerError(f"teardown() did not finish: its worker {cause}")

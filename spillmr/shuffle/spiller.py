@@ -41,7 +41,6 @@ class Layout(msgspec.Struct, frozen=True):
 
     partitions: int = 1
     assign: Assign | None = None
-    sort: bool = True
 
 
 class TableSizes(msgspec.Struct, frozen=True):
@@ -130,9 +129,6 @@ class Spiller:
         rows = Rows.concat(self._table, self._combining.widen)
         self._table = []
         self._weight = self._window_start = self._window_weight = 0
-        if not self._layout.sort:
-            self.spills.append(self._storage.write([[rows]]))
-            return
         batch = sort_rows(rows)
         del rows
         batch = batch.localised()

@@ -1,7 +1,7 @@
 """A map task: read splits, call the job's mapper, and spill what it yields."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby, repeat, starmap
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from spillmr.codec.buffers import Column
 from spillmr.codec.columns import Values, to_column, to_python
 from spillmr.codec.key_columns import encode_keys
 from spillmr.codec.keys import KeyTypeError
@@ -21,24 +22,24 @@ from spillmr.errors import (
     RecordTooLargeError,
     user_failure,
 )
-from spillmr.inputs.batch import Batch, ReadRequest, pair_batch
+from spillmr.inputs.batch import Batch, ReadRequest
 from spillmr.inputs.formats.lines import LongRecords
+from spillmr.inputs.formats.result import step_batches
 from spillmr.inputs.places import Place, counting_from, stretch
-from spillmr.inputs.reading import InputFile, Reading
+from spillmr.inputs.reading import Reading, StepFile
 from spillmr.inputs.records import read_batches
 from spillmr.inputs.splits import Limits
-from spillmr.job.aggregates import By
-from spillmr.job.calls import Guarded, Mapper, mapper_of, running
+from spillmr.job.calls import Guarded, Mapper, running
 from spillmr.operators.bad_records import Failure, Sieve, cause_of, failure_of, is_bad_record
 from spillmr.operators.collect import Collector, pairs_from_job
 from spillmr.operators.combine import combining_of, map_side_fold
-from spillmr.operators.partitioning import Partitioning
 from spillmr.operators.selecting import order_bytes
 from spillmr.operators.staging import StagedRecords, StagedRows, Staging
-from spillmr.results.write.writer import Pairs
+from spillmr.results.survey import Columns
+from spillmr.results.write.writer import KeyOrder, Pairs
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Spill
-from spillmr.shuffle.spiller import Combining, Spiller, TableSizes
+from spillmr.shuffle.spiller import Spiller, TableSizes
 from spillmr.system.budget import Budget
 from spillmr.system.machine import high_water
 from spillmr.system.process import release_freed_memory
@@ -47,6 +48,7 @@ from spillmr.tasks.replay import SampleTaker
 from spillmr.tasks.sampling import Sampling
 from spillmr.tasks.skipped import SkipLog
 from spillmr.tasks.task import Progress, Report, Task, Work
+from spillmr.tasks.write import BATCH_BYTES, Delivery, Unshuffled
 
 _MOST_PAIRS = 16_384
 
@@ -54,6 +56,9 @@ _MOST_PAIRS = 16_384
 class StepOutput(NamedTuple):
     """Some blocks of what the step before this one wrote."""
 
+    file: StepFile
+    layout: Columns | None
+    """If it is read as a table, or as lines."""
     spill: Spill
     start: int
     stop: int
@@ -62,7 +67,6 @@ class StepOutput(NamedTuple):
 
 @dataclass(kw_only=True)
 class MapWork(Work):
-    partitioning: Partitioning
     max_errors: int
     table: int
     spill_limit: int | None = None
@@ -71,24 +75,43 @@ class MapWork(Work):
     keeps_samples: bool = False
 
     def run(self, task: Task, report: Report, progress: Progress) -> None:
-        sampler = SampleTaker(self.job) if self.keeps_samples and task.key else None
-        with closing(Staging(self.storage.scratch, self.budget.staged)) as staging:
-            _MapTask(self, task, report, progress, staging).run(sampler)
+        sampler = SampleTaker(self.stage) if self.keeps_samples and task.key else None
+        staging = Staging(self.storage.scratch, self.budget.staged)
+        with closing(staging), self._outlet(report) as outlet:
+            _MapTask(self, task, report, progress, staging, outlet).run(sampler)
         if sampler:
             report.sample = sampler.save(self.storage.scratch, task.number)
+
+    @contextmanager
+    def _outlet(self, report: Report) -> Iterator[Spiller | Unshuffled]:
+        stage, budget = self.stage, self.budget
+        if stage.partitioning is None:
+            delivery = Delivery(self, KeyOrder(sorted=False), report)
+            with delivery.open() as write:
+                yield Unshuffled(
+                    write, report, BATCH_BYTES if delivery.writes_a_part else self.table
+                )
+            return
+        combining = combining_of(stage.combiner, stage.reducer.widens, budget)
+        sizes = TableSizes(self.table, budget.largest_table, budget.hash_window)
+        spiller = Spiller(self.storage, stage.partitioning.layout, combining, sizes)
+        yield spiller
+        report.spills, report.rows_out = spiller.spills, sum(s.rows for s in spiller.spills)
 
 
 class _MapTask:
     def __init__(
-        self, work: MapWork, task: Task, report: Report, progress: Progress, staging: Staging
+        self,
+        work: MapWork,
+        task: Task,
+        report: Report,
+        progress: Progress,
+        staging: Staging,
+        outlet: Spiller | Unshuffled,
     ) -> None:
         self._work, self._task, self._report, self._progress = work, task, report, progress
         self._job, budget = work.job, work.budget
-        self._fold = map_side_fold(work.job) if work.combine else None
-        combining = combining_of(work.job, budget) if work.combine else Combining()
-        layout = work.partitioning.layout
-        sizes = TableSizes(work.table, budget.largest_table, budget.hash_window)
-        self._spiller = Spiller(work.storage, layout, combining, sizes)
+        self._fold, self._spiller = map_side_fold(work.stage.combiner), outlet
         self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS, key_columns=True)
         self._log = SkipLog(work.storage.scratch, work.max_errors)
         self._staging = staging
@@ -99,31 +122,31 @@ class _MapTask:
         """The first record that the collector may hold pairs of."""
 
     def run(self, sampler: SampleTaker | None) -> None:
-        if isinstance(self._task.input, StepOutput):
-            mapper = mapper_of(self._job, "")
-            self._map(mapper, self._step_batches(self._task.input, mapper), shared=False)
+        report, stage = self._report, self._work.stage
+        if isinstance(output := self._task.input, StepOutput):
+            mapper, report.is_of_an_input = stage.mapper(output.file.reading.input_name), False
+            self._map(mapper, self._step_batches(output, mapper), shared=False)
         else:
             for reading, splits in groupby(self._task.input, lambda split: split.file.reading):
-                mapper, done = mapper_of(self._job, reading.input_name), self._done
+                mapper, done = stage.mapper(reading.input_name), self._done
                 if sampler:
                     sampler.tap(mapper, reading.input_name)
-                batches = read_batches(splits, self._wanted(mapper, reading))
+                batches = read_batches(splits, self._request(mapper, reading))
                 sized = starmap(partial(self._with_progress, done), batches)
                 before = self._report.keys
                 self._map(mapper, sized, reading.share_batches)
                 if self._report.keys > before:
                     self._report.inputs_read.add(reading.input_name)
-        report = self._report
-        report.skipped = self._log.close()
-        report.spills, report.rows_in = self._spiller.close(), self._spiller.rows_in
-        report.rows_out = sum(spill.rows for spill in report.spills)
-        report.bulkiest = max(report.bulkiest, _bulkiest_pair(report.spills, self._work.budget))
+        self._spiller.spill()
+        report.skipped, report.rows_in = self._log.close(), self._spiller.rows_in
+        bulkiest = _bulkiest_pair(self._spiller.spills, self._work.budget)
+        report.bulkiest = max(report.bulkiest, bulkiest)
         self._check_spills()
 
     def _with_progress(self, before: float, batch: Batch, read: float) -> tuple[Batch, float]:
         return batch, before + read / max(self._task.size, 1)
 
-    def _wanted(self, mapper: Mapper, reading: Reading) -> ReadRequest:
+    def _request(self, mapper: Mapper, reading: Reading) -> ReadRequest:
         columnar, budget = mapper.columnar, self._work.budget
         block = budget.input_block(columnar, json=reading.format == "jsonl")
         limits = Limits(4 * KIB if self._work.sampling else block, budget.record)
@@ -131,13 +154,14 @@ class _MapTask:
         return ReadRequest(columnar, limits, self._log.reject, seen, budget.share, scratch)
 
     def _step_batches(self, output: StepOutput, mapper: Mapper) -> Iterator[tuple[Batch, float]]:
-        storage, before = self._work.storage, output.rows_before
-        origin = InputFile(f"the input of {type(self._job).__name__}", Reading(), "pipe")
+        storage, before, file = self._work.storage, output.rows_before, output.file
+        request, unit = self._request(mapper, file.reading), "row" if output.layout else "pair"
         index = storage.index(output.spill, 0)
         blocks = index.blocks[output.start : output.stop]
         for number, rows in enumerate(storage.read_blocks(output.spill, index, blocks), 1):
-            place, done = counting_from(origin, before, "pair"), number / len(blocks)
-            yield pair_batch("", rows.decoded_keys(), rows.values, place, mapper.columnar), done
+            pairs, place = (rows.decoded_keys(), rows.values), counting_from(file, before, unit)
+            for batch in step_batches(file, output.layout, pairs, place, request):
+                yield batch, number / len(blocks)
             before += len(rows)
 
     def _counted(self, batches: Iterable[tuple[Batch, float]]) -> Iterator[Batch]:
@@ -257,19 +281,11 @@ class _MapTask:
         work, column = self._work, to_column(values)
         if work.sampling:
             work.sampling.show(list(zip(to_python(keys), to_python(column), strict=True)))
-        if work.partitioning.name == "none":
-            self._spiller.add(Rows.of(pa.repeat(b"", len(keys)), column, to_column(keys)))
-            return
-        try:
-            encoded, originals = encode_keys(keys)
-        except (KeyTypeError, RecursionError) as error:
-            where = stretch(*self._sources) if self._sources else self._task.name
-            raise JobError(f"the mapper yielded a bad key in {where}: {error}") from None
-        order = None
-        if by := self._job.sort_values:
-            order = order_bytes(values, column, By() if by is True else by)
-        states = self._fold.start(column) if self._fold else column
-        rows = Rows.of(encoded, states, originals, order)
+        if work.stage.partitioning is None:
+            rows = Rows.of(pa.repeat(b"", len(keys)), column, to_column(keys))
+            self._check_pair(rows.size // max(len(rows), 1))
+        else:
+            rows = self._shuffled(keys, values, column)
         if len(rows) == 1 and rows.size > work.budget.bulky:
             self._make_room(rows.size)
             self._spiller.add(rows)
@@ -277,6 +293,18 @@ class _MapTask:
         else:
             self._spiller.add(rows)
         self._check_spills()
+
+    def _shuffled(self, keys: Values, values: Values, column: Column) -> Rows:
+        try:
+            encoded, originals = encode_keys(keys)
+        except (KeyTypeError, RecursionError) as error:
+            where = stretch(*self._sources) if self._sources else self._task.name
+            raise JobError(f"the mapper yielded a bad key in {where}: {error}") from None
+        by = self._work.stage.order
+        order = order_bytes(values, column, by) if by else None
+        return Rows.of(
+            encoded, self._fold.start(column) if self._fold else column, originals, order
+        )
 
     def _make_room(self, size: int) -> None:
         """A bulky record's copies need all of the share."""
@@ -286,13 +314,16 @@ class _MapTask:
 
     def _check_spills(self) -> None:
         spills, work = self._spiller.spills, self._work
-        if spills and spills[-1].heaviest_block > 2 * work.budget.record + MIB:
-            raise RecordTooLargeError(
-                f"the mapper yielded a pair of {format_size(spills[-1].heaviest_block)} in "
-                f"{self._task.name}, more than this --memory allows; raise it"
-            )
+        self._check_pair(spills[-1].heaviest_block if spills else 0)
         if work.spill_limit is not None:
             check_fits_in_memory(sum(spill.size for spill in spills), work.spill_limit)
+
+    def _check_pair(self, size: int) -> None:
+        if size > 2 * self._work.budget.record + MIB:
+            raise RecordTooLargeError(
+                f"the mapper yielded a pair of {format_size(size)} in {self._task.name}, "
+                "more than this --memory allows; raise it"
+            )
 
 
 def _bulkiest_pair(spills: list[Spill], budget: Budget) -> tuple[int, str]:

@@ -3,25 +3,22 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
 from spillmr.codec.columns import to_python
 from spillmr.errors import brief
-from spillmr.operators.combine import widens
 from spillmr.operators.long_top import Room
 from spillmr.operators.partitioning import Partitioning
 from spillmr.operators.reducers import reduce_pairs
-from spillmr.results.survey import Survey
-from spillmr.results.write.writer import KeyOrder, Pairs
+from spillmr.results.write.writer import KeyOrder
 from spillmr.shuffle.merge import Merger, Run
 from spillmr.shuffle.partition import BY_NAME
 from spillmr.shuffle.rows import SortedRows
 from spillmr.shuffle.runs import Spill
 from spillmr.system.process import release_freed_memory
 from spillmr.tasks.task import Progress, Report, Task, Work
-from spillmr.tasks.write import Output, read_pairs, write_output
+from spillmr.tasks.write import Delivery
 
 HEAVIEST_KEYS = 5
 _FEW_ROWS = 16
@@ -32,41 +29,28 @@ class ReduceWork(Work):
     partitioning: Partitioning
     spills: list[Spill]
     boundaries: list[bytes]
-    output: Output
 
     def run(self, task: Task, report: Report, progress: Progress) -> None:
-        number, name = task.number, self.partitioning.name
-        if name == "none":
-            batches = self._unreduced(number, report)
-        else:
-            fan_in = self.budget.fan_in([spill.heaviest_block for spill in self.spills])
-            merger = Merger(self.storage, fan_in, self.budget.merge_batch, widens(self.job))
-            merged = merger.merge([self._run(spill, number) for spill in self.spills])
-            report.merge_passes = merger.passes
-            started = self.combine and self.job.combiner is None
+        number, stage = task.number, self.stage
+        fan_in = self.budget.fan_in([spill.heaviest_block for spill in self.spills])
+        merger = Merger(self.storage, fan_in, self.budget.merge_batch, stage.reducer.widens)
+        merged = merger.merge([self._run(spill, number) for spill in self.spills])
+        report.merge_passes = merger.passes
 
-            def consumed(rows: float) -> None:
-                progress(min(rows / task.size, 1.0))
+        def consumed(rows: float) -> None:
+            progress(min(rows / task.size, 1.0))
 
-            watched = self._watched(merged, number, report, consumed)
-            room = Room(self.storage, self.budget, self.output.format)
-            batches = reduce_pairs(self.job, watched, started, room, consumed)
-        belongs = partial(self.partitioning.holds, number) if name in BY_NAME else None
-        order = KeyOrder(name != "none", belongs)
-        write_output(self.output, self.storage, batches, order, Survey(), report)
+        watched = self._watched(merged, number, report, consumed)
+        room = Room(self.storage, self.budget, stage.sink.format)
+        by_name = self.partitioning.name in BY_NAME
+        order = KeyOrder(True, partial(self.partitioning.holds, number) if by_name else None)
+        Delivery(self, order, report).write(reduce_pairs(stage.reducer, watched, room, consumed))
 
     def _run(self, spill: Spill, number: int) -> Run:
         if self.partitioning.name != "range":
             return self.storage.read(spill, number)
         edges = [b"", *self.boundaries, None]
         return self.storage.read_between(spill, edges[number] or b"", edges[number + 1])
-
-    def _unreduced(self, number: int, report: Report) -> Iterator[Pairs]:
-        """A map-only job's part: its share of the spills, which are in input order."""
-        count, parts = len(self.spills), self.partitioning.count
-        mine = self.spills[-(-count * number // parts) : -(-count * (number + 1) // parts)]
-        report.rows_in = sum(spill.rows for spill in mine)
-        return read_pairs(chain.from_iterable(map(self.storage.read, mine)))
 
     def _watched(
         self,

@@ -15,13 +15,14 @@ import numpy as np
 from spillmr.codec.columns import to_python
 from spillmr.codec.frozen import dumps
 from spillmr.errors import JobError
-from spillmr.job.base import Job, restore_counters
-from spillmr.job.calls import Mapper, mapper_of
+from spillmr.job.base import restore_counters
+from spillmr.job.calls import Mapper
 from spillmr.operators.collect import pairs_from_job
 from spillmr.reuse.uses import digest
 from spillmr.reuse.walk import digest_of
 from spillmr.system import fs
 from spillmr.system.units import KIB
+from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Progress, Report, SampleFile, Task, Work
 
 _RECORDS, _PAIRS, _SECONDS = 100, 300, 0.05
@@ -70,8 +71,8 @@ class SampleTaker:
     A batch has no such seam, so its first rows are mapped a second time when the task ends.
     """
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
         self._calls: list[_Call] = []
         self._records = self._pairs = self._bytes = 0
         self._seconds = 0.0
@@ -135,11 +136,11 @@ class SampleTaker:
     def save(self, scratch: str, number: int) -> SampleFile | None:
         if self._rows:
             # On a copy, so that what the job counts stays as it is.
-            (input_name, arguments), twin = self._rows, object.__new__(type(self._job))
-            vars(twin).update(vars(self._job))
+            (input_name, arguments), twin = self._rows, object.__new__(type(self._stage.job))
+            vars(twin).update(vars(self._stage.job))
             restore_counters(twin, {})
             began = time.perf_counter()
-            gave = _gives(mapper_of(twin, input_name), *pickle.loads(arguments))
+            gave = _gives(self._stage.mapper(input_name, on=twin), *pickle.loads(arguments))
             self._seconds += time.perf_counter() - began
             self._calls += [_Call(input_name, arguments, gave)] if gave else []
         if not self._calls:
@@ -170,7 +171,7 @@ class ReplayWork(Work):
         self._enter(sample.task)
         with open(sample.path, "rb") as file:
             calls: list[_Call] = pickle.load(file)
-        mappers = {name: mapper_of(self.job, name) for name in {call.input_name for call in calls}}
+        mappers = {name: self.stage.mapper(name) for name in {call.input_name for call in calls}}
         try:
             return all(
                 _gives(mappers[name], *pickle.loads(arguments)) == gave

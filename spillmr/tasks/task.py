@@ -12,7 +12,6 @@ import msgspec
 from spillmr.errors import RecordTooLargeError
 from spillmr.inputs.splits import Split
 from spillmr.job.base import Job, TaskContext, set_context, take_counters
-from spillmr.job.calls import running
 from spillmr.results.survey import Survey
 from spillmr.results.write.writer import WrittenPart
 from spillmr.reuse.code import note_package_of
@@ -25,6 +24,7 @@ from spillmr.system.budget import Budget
 from spillmr.system.machine import peak_resident_memory
 from spillmr.tasks.profiler import profiling
 from spillmr.tasks.skipped import Skipped
+from spillmr.tasks.stage import Stage
 
 Progress = Callable[[float], None]
 """Told how much of the running task is done, from 0 to 1."""
@@ -82,6 +82,8 @@ class Report(msgspec.Struct, kw_only=True):
     """The task did nothing: it met a record that needs a larger share of memory."""
 
     skipped: Skipped = msgspec.field(default_factory=Skipped)
+    is_of_an_input: bool = True
+    """False if it mapped the result of the stage before."""
     inputs_read: set[str] = set()
     """The named inputs that gave it a record."""
     fields_seen: dict[str, set[str]] = {}
@@ -118,21 +120,26 @@ class Report(msgspec.Struct, kw_only=True):
 class Work:
     """What all of a phase's tasks share. Each worker has its own copy."""
 
-    job: Job
+    stage: Stage
     budget: Budget
     storage: Storage
-    combine: bool
+    parts: str
+    """Where the result's parts are staged."""
     profile: bool
     observer: Observer | None
     """None if work is not kept."""
     state: Uses | None = None
 
+    @property
+    def job(self) -> Job:
+        return self.stage.job
+
     def start(self) -> None:
         began = time.monotonic()
         self._enter(0)
-        with self._observed(), running("setup() failed"):
-            self.job.setup()
-        if self.observer and type(self.job).setup is not Job.setup:
+        with self._observed():
+            self.stage.set_up()
+        if self.observer and self.stage.setup:
             self.state, held = state_of(self.job, began)
             self.observer.add(held)
 
@@ -144,13 +151,14 @@ class Work:
         return self.observer.observing([s.file.location for s in splits if isinstance(s, Split)])
 
     def finish(self) -> dict[str, int]:
-        with running("teardown() failed"):
-            self.job.teardown()
+        self.stage.tear_down()
         return take_counters(self.job)
 
     def _enter(self, number: int) -> None:
         budget, scratch = self.budget, self.storage.scratch
-        context = TaskContext(number, budget.for_the_job, scratch, self.combine, budget.record)
+        context = TaskContext(
+            number, budget.for_the_job, scratch, self.stage.combines, budget.record
+        )
         set_context(self.job, context)
 
     def attempt(self, task: Task, progress: Progress) -> Report:

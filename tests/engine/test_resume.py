@@ -116,7 +116,7 @@ def test_a_pipeline_goes_on_in_the_step_where_it_stopped(moment):
 
 def test_a_later_step_cut_another_way_reuses_no_task_for_other_rows(monkeypatch, tiny_buffers):
     job, sizes = spillmr.Pipeline(Count(), ByCount()), iter([1000, 3000])
-    monkeypatch.setattr("spillmr.engine.step.split_size_for", lambda *_: next(sizes))
+    monkeypatch.setattr("spillmr.engine.stage_run.split_size_for", lambda *_: next(sizes))
     fail_at("second reducer", job)
     assert dict(resume(job)) == Counter(COUNTS.values())
 

@@ -26,7 +26,8 @@ IN_SCRATCH = {
     "inputs/formats/parquet/unpacking.py": {"tempfile.NamedTemporaryFile", "os.pread", "mmap.mmap"},
 }
 """They read back what they wrote themselves, which is neither an input nor a result."""
-HANDED_A_PATH = {"inputs/streams.py": {"pa.OSFile"}}
+HANDED_A_PATH = {
+    "inputs/schema.py": {"os.getcwd"},  # What relative paths are relative to."inputs/streams.py": {"pa.OSFile"}}
 """Arrow reads the `local_path` that the interface gives."""
 
 DIRECT = ("os.", "glob.", "shutil.", "tempfile.", "fcntl.", "stat.", "pyarrow.fs.", "pa.fs.")

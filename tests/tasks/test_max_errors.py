@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import spillmr
-from spillmr.engine.step import Step
+from spillmr.engine.stage_run import StageRun
 from spillmr.errors import InputError, JobError, OutputError
 from spillmr.results.destination import Destination
 from tests.running import run, write
@@ -137,7 +137,7 @@ def test_a_kept_list_of_skipped_records_that_was_damaged_is_made_again(monkeypat
         raise OutputError("cannot go on")
 
     with monkeypatch.context() as patch, pytest.raises(OutputError):
-        patch.setattr(*((Destination, "publish") if finished else (Step, "reduce")), fail)
+        patch.setattr(*((Destination, "publish") if finished else (StageRun, "reduce")), fail)
         total(resume=True)
     next(Path().rglob("skipped-*")).write_bytes(b"")
     assert_exact(total(resume=True))

@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-from spillmr.errors import UsageError
-from spillmr.job.base import Job
+from spillmr import Job, UsageError
 
 
 class Streaming(Job):

@@ -4,7 +4,6 @@ A line is split into its key and its *rest*, which starts with the tab, so the t
 line back verbatim.
 """
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,22 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spillmr.builtins.streaming.command import Command
-from spillmr.builtins.streaming.uses import uses_of
-from spillmr.codec import buffers
-from spillmr.codec.buffers import Column
-from spillmr.codec.delimited import NEWLINE
-from spillmr.errors import UsageError
-from spillmr.inputs.reading import InputFile
-from spillmr.job.base import Input, Job
-from spillmr.job.options import Options
-from spillmr.operators.groups import GroupBatch
-from spillmr.reuse.observer import declare
-from spillmr.reuse.uses import Use, versions_now
-from spillmr.reuse.walk import Incidental
-from spillmr.shuffle.rows import Rows
-from spillmr.shuffle.sort import sort_rows
-from spillmr.system.process import users_environment
+from spillmr import Command, GroupBatch, Input, Job, UsageError
+from spillmr.columns import (
+    Column,
+    bytes_of,
+    drop_first_byte,
+    join_bytes,
+    lengths_of,
+    sort_order,
+    spans,
+    take,
+)
+
+_BYTES_TO_SORT_A_LINE = 40
 
 
 class Streaming(Job):
@@ -35,42 +31,24 @@ class Streaming(Job):
     output_format = "text"
 
     def __init__(self, commands: dict[str, str], key_fields: int) -> None:
-        self._commands, self._key_fields = commands, key_fields
-        self._directory, self._map_only = os.getcwd(), False
+        self._texts, self._key_fields = commands, key_fields
 
-    def prepare(self, files: list[InputFile], options: Options) -> None:
-        if options.input_format not in (None, "lines") or not files:
-            raise UsageError("streaming reads lines from files")
+    def bind(self, inputs: dict[str, list[Any]], options: Any) -> None:
+        if options.input_format not in (None, "lines") and inputs[""][0].kind != "step":
+            raise UsageError(f"streaming reads lines, not {options.input_format}")
         self._map_only = options.reducers == 0
-        # Hadoop finds a bare `map.py` in the task's directory.
-        path = os.pathsep.join([*os.get_exec_path(), self._directory])
-        # This process's environment, since a cluster's workers have their own.
-        environment = users_environment() | {"PATH": path}
-        self._setting = Incidental(environment=environment, echo=options.verbose)
-        for role, text in self._commands.items() if options.keeps_work else ():
-            declare({Use("command", role): ""} | versions_now(uses_of(text, path)))
+        self._commands = {role: Command(text, options, role) for role, text in self._texts.items()}
 
     def _run(self, role: str, chunks: Iterator[Any], path: str | None = None) -> Iterator[bytes]:
-        context, setting = self.context, self._setting
-        environment = setting.environment | {
-            "mapreduce_task_partition": str(context.number),
+        variables = {
+            "mapreduce_task_partition": str(self.context.number),
             "mapreduce_task_ismap": "true" if path else "false",
             **({"mapreduce_map_input_file": path} if path else {}),
         }
-        command = Command(
-            role=role,
-            text=self._commands[role],
-            directory=self._directory,
-            environment=environment,
-            count=self.count,
-            echo=setting.echo,
-            scratch=context.scratch,
-            longest_line=context.largest_record,
-        )
-        return command.filter(chunks)
+        return self._commands[role].filter(self, chunks, variables)
 
     def map_stream(self, path: str, batches: Iterator[pa.RecordBatch]) -> Iterator[Any]:
-        chunks = (buffers.bytes_of(buffers.append(batch.column(0), b"\n")) for batch in batches)
+        chunks = (bytes_of(join_bytes([batch.column(0), b"\n"])) for batch in batches)
         output = self._run("mapper", chunks, path)
         if self._map_only:
             return map(_result_pairs, output)
@@ -83,13 +61,11 @@ class Streaming(Job):
         while True:
             held, weight = [], 0
             while weight < self.context.memory and (more := next(pairs, None)):
-                held.append(Rows.of(*more))
-                weight += held[-1].weight
+                held.append(more)
+                weight += more[0].nbytes + more[1].nbytes + _BYTES_TO_SORT_A_LINE * len(more[0])
             if not held:
                 return
-            rows = sort_rows(Rows.concat(held)).gathered()
-            del held
-            for data in self._run("combiner", iter([_lines(rows.keys, rows.values)]), path):
+            for data in self._run("combiner", iter([_sorted_lines(held)]), path):
                 yield split_keys(data, self._key_fields)
 
     def reduce_stream(self, batches: Iterator[GroupBatch]) -> Iterator[Any]:
@@ -100,24 +76,33 @@ class Streaming(Job):
 
 
 def _lines(keys: Column, rests: Column) -> Any:
-    return buffers.bytes_of(buffers.join([keys, rests, b"\n"]))
+    return bytes_of(join_bytes([keys, rests, b"\n"]))
+
+
+def _sorted_lines(held: list[tuple[Column, Column]]) -> Any:
+    """It empties `held`, so that there are never more than two copies."""
+    keys, rests = map(pa.concat_arrays, zip(*held, strict=True))
+    held.clear()
+    order = sort_order(keys)
+    keys, rests = take(keys, order), take(rests, order)
+    return _lines(keys, rests)
 
 
 def split_keys(data: bytes, fields: int) -> tuple[Column, Column]:
     """Each line's key and rest. A line with too few tabs is all key."""
     raw = np.frombuffer(data, np.uint8)
     marks = np.flatnonzero(raw - ord("\t") < 2)  # Tab and newline are neighbours.
-    last_marks = np.flatnonzero(raw.take(marks) == NEWLINE)
+    last_marks = np.flatnonzero(raw.take(marks) == ord("\n"))
     first_marks = np.append(0, last_marks[:-1] + 1)
     ends = marks.take(last_marks)
     cuts = marks.take(np.minimum(first_marks + fields - 1, last_marks))
-    return buffers.spans(data, np.append(0, ends[:-1] + 1), cuts), buffers.spans(data, cuts, ends)
+    return spans(data, np.append(0, ends[:-1] + 1), cuts), spans(data, cuts, ends)
 
 
 def _result_pairs(data: bytes) -> tuple[Column, Column | None]:
     """Pairs that the text format writes as these very lines."""
     keys, rests = split_keys(data, 1)
-    has_tab = buffers.lengths_of(rests) > 0
+    has_tab = lengths_of(rests) > 0
     if not has_tab.any():
         return keys, None
-    return keys, pc.if_else(has_tab, buffers.drop_first_byte(rests), None)
+    return keys, pc.if_else(has_tab, drop_first_byte(rests), None)

@@ -1,24 +1,25 @@
-"""An earlier result as input: its pairs, its columns, or its lines."""
+"""An earlier result, or the stage before, as input: its pairs, its columns, or its lines."""
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from spillmr.codec.buffers import Column
+from spillmr.codec.buffers import Column, bytes_of
 from spillmr.codec.columns import Values
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.batch import Batch, ReadRequest, pair_batch, record_batch, spelt_column
 from spillmr.inputs.boundaries import RawLines
 from spillmr.inputs.formats.json import json_batch
 from spillmr.inputs.formats.lines import line_batch
-from spillmr.inputs.places import counting_from
+from spillmr.inputs.places import Place, counting_from
 from spillmr.inputs.prologue import Prologue
-from spillmr.inputs.reading import TABLE_FORMATS, InputFile, PartFile
+from spillmr.inputs.reading import TABLE_FORMATS, InputFile, PartFile, Reading, StepFile
 from spillmr.inputs.splits import Split, Text, valid_texts
 from spillmr.job.names import Names
+from spillmr.results.formats import LINES, RAW_FORMATS
 from spillmr.results.manifest import Manifest, read_manifest
 from spillmr.results.read.columnar import block_pairs
 from spillmr.results.read.part import PartReader
@@ -35,16 +36,16 @@ def manifest_of(file: InputFile) -> Manifest:
     raise InputError(f"{file.path} was replaced while the job was running")
 
 
-def result_batches(split: Split, wanted: ReadRequest) -> Iterator[Batch]:
+def result_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
     file, manifest = split.file, manifest_of(split.file)
     assert isinstance(file, PartFile)
     name = os.path.basename(file.path)
     part = next(part for part in manifest.parts if part.name == name)
-    for_tables = wanted.columnar and file.reading.format in TABLE_FORMATS
+    for_tables = request.columnar and file.reading.format in TABLE_FORMATS
     reader, before = PartReader(file.generation, manifest, part, for_tables=for_tables), 0
     for number, block in enumerate(reader.blocks):
         if split.start <= block.data.offset < split.end:
-            for batch in _block_batches(file, manifest, (reader, number), before, wanted):
+            for batch in _block_batches(file, manifest, (reader, number), before, request):
                 batch.progress = (block.data.offset - split.start) / (split.end - split.start)
                 yield batch
         before += block.records
@@ -55,31 +56,65 @@ def _block_batches(
     manifest: Manifest,
     block: tuple[PartReader, int],
     before: int,
-    wanted: ReadRequest,
+    request: ReadRequest,
 ) -> Iterator[Batch]:
     reader, number = block
     place = counting_from(file, before, "row")
     form = file.reading.format
-    if wanted.columnar and (form in ("bytes", "text") or file.reading.keep_record):
+    view = view_of(file.reading, request.columnar)
+    if view == "lines":
         if reader.format == "parquet":
             raise InputError(f"{file.path} is Parquet, but this job reads lines")
         if form in TABLE_FORMATS and not form == reader.format == "jsonl":
             raise UsageError(f"{file.path} is part of a result directory, and not {form}")
-        text = Text(reader.data(number), place(0), RawLines(), Prologue())
-        for valid in valid_texts(text, wanted.reject):
-            yield json_batch(valid, wanted) if form == "jsonl" else line_batch([valid], True)
-    elif wanted.columnar and form in TABLE_FORMATS:
-        columns = _columns(file, manifest, *block_pairs(reader, number)[:2])
+        yield from _line_batches(reader.data(number), place(0), request)
+    elif view == "columns":
+        layout = Columns(manifest.columns, len(manifest.key_types), manifest.named_columns)
+        where = os.path.dirname(file.path)
+        columns = _columns(file.reading, where, layout, *block_pairs(reader, number)[:2])
         yield Batch(file.path, len(columns), columns, place)
     else:
-        yield pair_batch(file.path, *block_pairs(reader, number)[:2], place, wanted.columnar)
+        yield pair_batch(file.path, *block_pairs(reader, number)[:2], place, request.columnar)
 
 
-def _columns(file: InputFile, manifest: Manifest, keys: Values, values: Values) -> Any:
-    layout = Columns(manifest.columns, len(manifest.key_types), manifest.named_columns)
+def view_of(reading: Reading, columnar: bool) -> str:
+    """What a mapper is given of a result: "pairs", "columns" or "lines"."""
+    if columnar and (reading.format in ("bytes", "text") or reading.keep_record):
+        return "lines"
+    return "columns" if columnar and reading.format in TABLE_FORMATS else "pairs"
+
+
+def step_batches(
+    file: StepFile,
+    layout: Columns | None,
+    pairs: tuple[Values, Values],
+    place: Callable[[int], Place],
+    request: ReadRequest,
+) -> Iterator[Batch]:
+    """Pairs of the stage before, as its result directory would give them if it had one."""
+    if layout is None:
+        yield pair_batch("", *pairs, place, request.columnar)
+    elif view_of(file.reading, request.columnar) == "columns":
+        columns = _columns(file.reading, file.name, layout, *pairs)
+        yield Batch(file.path, len(columns), columns, place)
+    elif file.reading.format in TABLE_FORMATS:
+        raise UsageError(f"{file.name} is not a {file.reading.format} file")
+    else:
+        table = Table.of(*pairs, layout.named, file.line_format in RAW_FORMATS)
+        data = bytes_of(LINES[file.line_format](table, layout)).tobytes()
+        yield from _line_batches(data, place(0), request)
+
+
+def _line_batches(data: bytes, first: Place, request: ReadRequest) -> Iterator[Batch]:
+    is_json = first.file.reading.format == "jsonl"
+    for valid in valid_texts(Text(data, first, RawLines(), Prologue()), request.reject):
+        yield json_batch(valid, request) if is_json else line_batch([valid], True)
+
+
+def _columns(reading: Reading, where: str, layout: Columns, keys: Values, values: Values) -> Any:
     fields = layout.arrange(Table.of(keys, values, layout.named, raw=True))
-    names = layout.names if file.reading.columns is None else file.reading.columns
-    known = Names(layout.names, os.path.dirname(file.path))
+    names = layout.names if reading.columns is None else reading.columns
+    known = Names(layout.names, where)
     chosen = [fields[known.match(name)] for name in names]
     return record_batch([_cells(field, len(keys)) for field in chosen], names, len(keys))
 

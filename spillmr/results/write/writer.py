@@ -1,7 +1,10 @@
 """Writing batches of result pairs: as an indexed part, or as one plain stream."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -96,7 +99,8 @@ def first_key(key_bytes: Column | None, row: int) -> str:
     return "" if key_bytes is None else indexed_key(key_bytes[row].as_buffer())
 
 
-class PartWriter(msgspec.Struct):
+@dataclass
+class PartWriter:
     """Writes one part. Parquet needs the `survey` of the whole result; the rest add to it."""
 
     directory: str
@@ -105,13 +109,28 @@ class PartWriter(msgspec.Struct):
     durable: bool
     order: KeyOrder
     survey: Survey
+    written: WrittenPart | None = None
 
-    def write(self, batches: Iterable[Pairs]) -> WrittenPart:
-        path = os.path.join(self.directory, fs.unique_name("part"))
+    def write(self, batches: Iterable[Pairs]) -> None:
+        if self.output_format == "parquet":
+            with self._indexed() as (path, index, lines):
+                index.blocks, index.footer = self._parquet(path, batches, lines)
+        else:
+            with self.open_lines() as add:
+                deque(map(add, batches), 0)
+
+    @contextmanager
+    def open_lines(self) -> Iterator[Callable[[Pairs], None]]:
+        """For a caller that is handed its pairs, and cannot ask for them."""
+        with self._indexed() as (path, index, lines), fs.NewFile(path, self.durable) as file:
+            yield lambda pairs: index.blocks.extend(self._lines(file, pairs, lines))
+
+    @contextmanager
+    def _indexed(self) -> Iterator[tuple[str, Index, _IndexWriter]]:
+        path, index = os.path.join(self.directory, fs.unique_name("part")), Index([])
         with fs.NewFile(path + ".idx", self.durable) as index_file:
             lines = _IndexWriter(index_file)
-            write = self._parquet if self.output_format == "parquet" else self._lines
-            index = write(path, batches, lines)
+            yield path, index, lines
             if self.order.sorted:
                 index.last_key = indexed_key(self.order.last)
             else:
@@ -119,32 +138,29 @@ class PartWriter(msgspec.Struct):
                     block.first_key = ""
             span = lines.line(index)
         records = sum(block.records for block in index.blocks)
-        return WrittenPart(path, records, os.path.getsize(path), span)
+        self.written = WrittenPart(path, records, os.path.getsize(path), span)
 
     def _table(self, pairs: Pairs) -> Table:
         raw = self.output_format in RAW_FORMATS
         return Table.of(pairs.keys, pairs.values, bool(self.given_columns), raw)
 
-    def _lines(self, path: str, batches: Iterable[Pairs], index: _IndexWriter) -> Index:
-        blocks = []
-        with fs.NewFile(path, self.durable) as file:
-            for pairs in batches:
-                table, key_bytes = self._table(pairs), self.order.observe(pairs)
-                self.survey.observe(table)
-                lines = LINES[self.output_format](table, self.survey.columns(self.given_columns))
-                data, offsets = buffers.bytes_of(lines), buffers.offsets_of(lines)
-                offsets = offsets - offsets[0]
-                cuts = offsets.searchsorted(np.arange(0, len(data), BLOCK_BYTES, dtype=np.int32))
-                for start, stop in pairwise(sorted({*cuts.tolist(), table.size})):
-                    begin, end = int(offsets[start]), int(offsets[stop])
-                    span = Span.of(data[begin:end], file.size + begin)
-                    types = index.types(table.row_types(start, stop))
-                    blocks.append(PartBlock(span, stop - start, first_key(key_bytes, start), types))
-                file.write(data)
-                del pairs, table, key_bytes, lines, data
-        return Index(blocks)
+    def _lines(self, file: fs.NewFile, pairs: Pairs, index: _IndexWriter) -> Iterator[PartBlock]:
+        table, key_bytes = self._table(pairs), self.order.observe(pairs)
+        self.survey.observe(table)
+        lines = LINES[self.output_format](table, self.survey.columns(self.given_columns))
+        data, offsets = buffers.bytes_of(lines), buffers.offsets_of(lines)
+        offsets = offsets - offsets[0]
+        cuts = offsets.searchsorted(np.arange(0, len(data), BLOCK_BYTES, dtype=np.int32))
+        for start, stop in pairwise(sorted({*cuts.tolist(), table.size})):
+            begin, end = int(offsets[start]), int(offsets[stop])
+            span = Span.of(data[begin:end], file.size + begin)
+            types = index.types(table.row_types(start, stop))
+            yield PartBlock(span, stop - start, first_key(key_bytes, start), types)
+        file.write(data)
 
-    def _parquet(self, path: str, batches: Iterable[Pairs], index: _IndexWriter) -> Index:
+    def _parquet(
+        self, path: str, batches: Iterable[Pairs], index: _IndexWriter
+    ) -> tuple[list[PartBlock], Span]:
         from spillmr.results.write import parquet
 
         groups = []
@@ -162,7 +178,7 @@ class PartWriter(msgspec.Struct):
         if self.durable:
             with fs.writing_in(self.directory):
                 fs.sync(path)
-        return Index([PartBlock(s, *group) for s, group in zip(spans, groups, strict=True)], footer)
+        return [PartBlock(s, *group) for s, group in zip(spans, groups, strict=True)], footer
 
 
 def tables_of(batches: Iterable[Pairs], output_format: str, spread_all: bool) -> Iterator[Table]:

@@ -1,49 +1,49 @@
-"""From the last step's output to what the user gets: a directory, a file or standard output."""
+"""From the last stage's output to what the user gets: a directory, a file or standard output."""
 
 import datetime
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from typing import Any
-
-import msgspec
 
 import spillmr
 from spillmr.codec.columns import holds_pickles, to_column, to_python
 from spillmr.codec.long_list import with_plain_lists
 from spillmr.engine.context import RunContext
 from spillmr.engine.skipped_listing import SkippedListing
+from spillmr.engine.stage_run import StageResult, spills_of
 from spillmr.errors import printable
 from spillmr.inputs.reading import InputFile
-from spillmr.job.base import Job
-from spillmr.operators.reducers import pairs_of
 from spillmr.results import manifest
+from spillmr.results.read.columnar import merged_pairs
 from spillmr.results.read.result import needs_merging
-from spillmr.results.survey import Columns, Survey
+from spillmr.results.survey import Columns
 from spillmr.results.write.writer import Pairs, render, tables_of
 from spillmr.shuffle.merge import Merger
-from spillmr.shuffle.rows import SortedRows
 from spillmr.system import fs
+from spillmr.system.units import clamp
+from spillmr.tasks.sinks import Directory, File
+from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report, Task
-from spillmr.tasks.write import FormatWork, Output, read_pairs
+from spillmr.tasks.write import FormatWork, read_pairs
 
 _LISTED_INPUTS = 1000
 
 
 @dataclass
 class Outcome:
-    """The last step's reduce tasks, and what is needed to present them."""
+    """The last stage's work, and what is needed to present it."""
 
     context: RunContext
-    job: Job
-    output: Output
-    partitioner: str
-    reports: list[Report]
+    stage: Stage
+    result: StageResult
 
     def __post_init__(self) -> None:
-        self.survey = Survey.of_all([report.survey for report in self.reports if report.survey])
-        self.columns: Columns = self.survey.columns(self.output.columns)
+        self.sink, self.reports = self.stage.sink, self.result.last_phase.reports
+        self.partitioner = self.stage.partitioning.name if self.stage.partitioning else "none"
+        self.survey = self.result.survey()
+        self.columns: Columns = self.survey.columns(self.sink.columns)
 
     def batches(self) -> Iterator[Pairs]:
         """All pairs in the order that `cat` would give, from tasks that kept them as runs."""
@@ -53,8 +53,7 @@ class Outcome:
         if not needs_merging(self.partitioner, self.reports):
             return read_pairs(chain.from_iterable(runs))
         fan_in = budget.fan_in([spill.heaviest_block for spill in spills])
-        merged = Merger(storage, fan_in, budget.merge_batch // 2).merge(runs)
-        return map(pairs_of, map(SortedRows.gathered, merged))
+        return merged_pairs(runs, Merger(storage, fan_in, budget.merge_batch // 2))
 
     def pairs(self) -> Iterator[tuple[Any, Any]]:
         for keys, values, _ in self.batches():
@@ -65,46 +64,61 @@ class Outcome:
 
     def chunks(self) -> Iterator[Any]:
         """The bytes of the one merged file, in a line format."""
-        assert self.output.format
-        if self.output.format == "null":
+        assert self.sink.format
+        if self.sink.format == "null":
             return iter(())
-        tables = tables_of(self.batches(), self.output.format, bool(self.output.columns))
-        return render(tables, self.output.format, self.columns)
+        tables = tables_of(self.batches(), self.sink.format, bool(self.sink.columns))
+        return render(tables, self.sink.format, self.columns)
 
     def stage_file(self, path: str) -> None:
-        if self.output.format != "parquet":
-            fs.write_file(path, self.chunks(), self.output.durable)
+        assert isinstance(self.sink, File)
+        if self.sink.format != "parquet":
+            fs.write_file(path, self.chunks(), self.sink.durable)
             return
         from spillmr.results.write.parquet import write_parquet
 
-        tables = tables_of(self.batches(), "parquet", bool(self.output.columns))
+        tables = tables_of(self.batches(), "parquet", bool(self.sink.columns))
         write_parquet(path, tables, self.survey, self.columns)
         with fs.writing_in(os.path.dirname(path)):
             fs.sync(path)
 
-    def written_parts(self, directory: str) -> list[Report]:
-        """Reports of finished parts, formatting them now if the reducers could not."""
-        if self.output.directory or self.output.format == "null":
-            return self.reports
-        heaviest = max(report.spills[0].heaviest_block for report in self.reports)
-        work = FormatWork(
-            **self.context.work(Job(), self.context.budget.for_rows_of(heaviest)),
-            output=msgspec.structs.replace(self.output, directory=directory),
-            survey=self.survey,
-        )
-        tasks = [Task(n, f"write task {n}", r.rows_out, r) for n, r in enumerate(self.reports)]
-        return self.context.phase("write").run(work, tasks, sum(t.size for t in tasks)).reports
+    def written_parts(self) -> list[Report]:
+        """Reports of finished parts, formatting them now if the stage's own tasks could not."""
+        reports, context = self.reports, self.context
+        if self.sink.format == "null":
+            return reports
+        if any(report.part for report in reports):
+            return (
+                reports if self.result.reduce else [r for r in reports if r.records] or reports[:1]
+            )
+        if self.result.reduce:
+            shares = [(report.spills, report.sorted) for report in reports]
+        else:
+            spills = spills_of(self.result.map)
+            count = clamp(len(spills), 1, context.budget.workers)
+            edges = pairwise(len(spills) * number // count for number in range(count + 1))
+            shares = [(spills[start:stop], False) for start, stop in edges]
+        heaviest = max((s.heaviest_block for s in spills_of(self.result.last_phase)), default=0)
+        stage = replace(self.stage, setup=None, teardown=None)
+        budget = context.budget.for_rows_of(heaviest)
+        work = FormatWork(**context.work(stage, budget), survey=self.survey)
+        tasks = [
+            Task(number, f"write task {number}", sum(spill.rows for spill in share[0]), share)
+            for number, share in enumerate(shares)
+        ]
+        return context.phase("write").run(work, tasks, sum(t.size for t in tasks)).reports
 
     def stage_directory(
         self,
         path: str,
+        job: str,
         written: list[Report],
         files: list[InputFile],
         skipped: SkippedListing,
         statistics: dict[str, Any],
     ) -> None:
-        durable, output_format = self.output.durable, self.output.format
-        assert output_format
+        assert isinstance(self.sink, Directory)
+        durable, output_format = self.sink.durable, self.sink.format
         index_directory = os.path.join(path, manifest.INDEX)
         with fs.writing_in(os.path.dirname(path)):
             os.makedirs(index_directory)
@@ -112,7 +126,7 @@ class Outcome:
             options = self.context.options.described()
             described = manifest.Manifest(
                 spillmr=spillmr.__version__,
-                job=type(self.job).__name__,
+                job=job,
                 created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
                 options={name: printable(value) for name, value in options.items()},
                 inputs=[
@@ -138,9 +152,9 @@ class Outcome:
         return seen + [[]] * (self.columns.key_width - len(seen))
 
     def _place_part(self, directory: str, number: int, report: Report) -> manifest.Part:
-        written, reduced = report.part, self.reports[number]
-        assert written and self.output.format
-        name = manifest.part_name(number, self.output.format)
+        written, reduced = report.part, self.reports[number] if self.result.reduce else report
+        assert written and self.sink.format
+        name = manifest.part_name(number, self.sink.format)
         part = manifest.Part(
             name, written.records, written.bytes, reduced.sorted, reduced.placed, written.index
         )

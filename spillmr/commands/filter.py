@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from spillmr.builtins.streaming.shell import Pipelines
+from spillmr.commands.shell import Pipelines
 from spillmr.errors import JobError, RecordTooLargeError, describe_exit
 from spillmr.system import fs
 from spillmr.system.units import KIB, MIB, format_size
@@ -24,7 +24,7 @@ _WAKE_MILLISECONDS = 50
 
 
 @dataclass
-class Command:
+class Filter:
     role: str
     text: str
     directory: str
@@ -35,7 +35,7 @@ class Command:
     scratch: str
     longest_line: int
 
-    def filter(self, chunks: Iterator[Any]) -> Iterator[bytes]:
+    def run(self, chunks: Iterator[Any]) -> Iterator[bytes]:
         """The command's output, in pieces of whole lines, given these chunks as its input."""
         self._partial_error = self._last_errors = b""
         with contextlib.ExitStack() as stack:

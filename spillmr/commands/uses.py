@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from itertools import islice
 
-from spillmr.builtins.streaming.shell import tokens
+from spillmr.commands.shell import tokens
 from spillmr.reuse.fingerprint import files_named_in
 from spillmr.reuse.uses import Use
 from spillmr.system.units import MIB

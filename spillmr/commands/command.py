@@ -1,0 +1,42 @@
+"""A shell command that a job's tasks run. See docs/batches.md."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from spillmr.commands.filter import Filter
+from spillmr.commands.uses import uses_of
+from spillmr.job.base import Job
+from spillmr.job.options import Options
+from spillmr.reuse.observer import declare
+from spillmr.reuse.uses import Use, versions_now
+from spillmr.reuse.walk import Incidental
+from spillmr.system.process import users_environment
+
+
+class Command:
+    """Made in `bind` or `prepare`, so that it has the directory and environment of the caller."""
+
+    def __init__(self, text: str, options: Options, role: str = "command") -> None:
+        self._text, self._role, self._directory = text, role, os.getcwd()
+        # Hadoop finds a bare `map.py` in the task's directory.
+        path = os.pathsep.join([*os.get_exec_path(), self._directory])
+        environment = users_environment() | {"PATH": path}
+        self._setting = Incidental(environment=environment, echo=options.verbose)
+        if options.keeps_work:
+            declare({Use("command", role): ""} | versions_now(uses_of(text, path)))
+
+    def filter(
+        self, job: Job, chunks: Iterable[Any], variables: Mapping[str, str] | None = None
+    ) -> Iterator[bytes]:
+        """Run it once on these bytes. It gives its output in pieces of whole lines."""
+        return Filter(
+            role=self._role,
+            text=self._text,
+            directory=self._directory,
+            environment={**self._setting.environment, **(variables or {})},
+            count=job.count,
+            echo=self._setting.echo,
+            scratch=job.context.scratch,
+            longest_line=job.context.largest_record,
+        ).run(iter(chunks))

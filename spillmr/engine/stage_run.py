@@ -1,0 +1,228 @@
+"""Running one stage: its map phase and, unless it is map-only, its reduce phase."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, takewhile
+from typing import Any
+
+import msgspec
+
+from spillmr.engine.context import RunContext
+from spillmr.engine.phase import PhaseResult
+from spillmr.engine.splitting import InputPiece, split_size_for, weight_of
+from spillmr.inputs.chunks import SOURCE, source_chunks, stream_chunks
+from spillmr.inputs.reading import InputFile, StepFile
+from spillmr.job.calls import running
+from spillmr.job.names import find_column, no_such_column
+from spillmr.operators.partitioning import LETTERS, Partitioning
+from spillmr.results.survey import Survey
+from spillmr.reuse.uses import LATER, MAP, digest, state_table
+from spillmr.shuffle.partition import range_boundaries
+from spillmr.shuffle.runs import Spill
+from spillmr.system import fs
+from spillmr.system.machine import memory_limit
+from spillmr.system.units import KIB, MIB
+from spillmr.tasks.map import MapWork, StepOutput, check_fits_in_memory
+from spillmr.tasks.reduce import ReduceWork
+from spillmr.tasks.sampling import Sampling
+from spillmr.tasks.sinks import Sink
+from spillmr.tasks.stage import Stage
+from spillmr.tasks.task import Report, Task
+
+Key = tuple[Any, ...]
+"""In the journal, less its kind."""
+
+_CHUNK_BYTES = 32 * MIB
+_WEIGHT_PER_INPUT_BYTE = 3
+"""A guess, which only tunes the sizes of tables and blocks."""
+
+
+class StageResult(msgspec.Struct):
+    name: str
+    map: PhaseResult
+    reduce: PhaseResult | None
+
+    @property
+    def last_phase(self) -> PhaseResult:
+        """The one whose tasks wrote to the sink."""
+        return self.reduce or self.map
+
+    def survey(self) -> Survey:
+        return Survey.of_all([report.survey for report in self.last_phase.reports if report.survey])
+
+    def as_reused(self) -> "StageResult":
+        return StageResult(self.name, self.map.as_reused(), self.reduce and self.reduce.as_reused())
+
+
+def spills_of(phase: PhaseResult) -> list[Spill]:
+    return [spill for report in phase.reports for spill in report.spills]
+
+
+@dataclass
+class StageRun:
+    context: RunContext
+    stage: Stage
+    identity: str
+    """Stands for this stage on this input, in the journal."""
+    errors_left: int
+    before: tuple[Sink, StageResult] | None
+    """What the stage before wrote."""
+
+    def __post_init__(self) -> None:
+        self._numbers = count()
+        self._spilled = 0
+
+    def map(self, pieces: list[InputPiece], keys: list[Key]) -> PhaseResult:
+        """Each piece has its key."""
+        before = spills_of(self.before[1].last_phase) if self.before else []
+        context, stage, budget = self.context, self.stage, self.context.budget
+        files = [file for file in stage.files if not isinstance(file, StepFile)]
+        endless, pairs = any(file.kind == "pipe" for file in files), sum(s.raw_size for s in before)
+        total = None if endless else pairs + sum(piece.size for piece in pieces)
+        weight = 1 << 40 if endless else pairs + sum(map(weight_of, files))
+        tasks: Iterator[Task] = (
+            task for each in zip(pieces, keys, strict=True) for task in self._tasks(*each)
+        )
+        sampling = None
+        if context.options.sample:
+            show = partial(context.reporter.sampled, f"{stage.label}mapper")
+            sampling = Sampling(None if stage.number else context.options.sample, show)
+            tasks = takewhile(lambda _: sampling is not None and sampling.records_left != 0, tasks)
+        weight *= _WEIGHT_PER_INPUT_BYTE
+        storage = replace(
+            context.storage,
+            block_bytes=budget.block_for(weight),
+            saves_disk=context.spill_limit is not None or weight > memory_limit() // 4,
+        )
+        if stage.partitioning:
+            # Each spill is cut among the reducers, so many reducers want large spills.
+            weight = max(weight, stage.partitioning.layout.partitions << 26)
+        work = MapWork(
+            **replace(context, storage=storage).work(stage, budget),
+            max_errors=context.options.max_errors,
+            table=budget.table(weight),
+            spill_limit=context.spill_limit,
+            sampling=sampling,
+            keeps_samples=stage.number == 0 and context.keeps_samples,
+        )
+        note = partial(self._note_uses, LATER if stage.number else MAP)
+        phase = context.phase(f"{stage.label}map", on_finished=self._mapped, on_fresh=note)
+        mapped = phase.run(work, tasks, total)
+        self._check_fields_were_seen(mapped)
+        return mapped
+
+    def _note_uses(self, scope: str, report: Report) -> None:
+        """The journal keeps them once, and not with each report."""
+        self.context.journal.note(scope, report.uses)
+        self.context.journal.note(state_table(self.stage.number), report.state)
+        report.uses, report.state = {}, {}
+
+    def _task(self, what: str, size: int, given: Any, key: Key | None) -> Task:
+        number = next(self._numbers)
+        name = f"{self.stage.label}map task {number} ({what})"
+        return Task(number, name, size, given, key and ("map", *key))
+
+    def _tasks(self, piece: InputPiece, key: Key) -> Iterator[Task]:
+        options, file = self.context.options, piece.file
+        size = options.split_size or (4 * KIB if options.sample else _CHUNK_BYTES)
+        if isinstance(file, StepFile):
+            yield from self._tasks_on_pairs(file)
+        elif not piece.chunked:
+            yield self._task(piece.describe(), piece.size, piece.splits, key)
+        elif file is SOURCE:
+            yield from self._source_tasks(size)
+        else:
+            yield from self._kept_chunks(file, key) or self._chunk_tasks(file, key, size)
+
+    def _tasks_on_pairs(self, file: StepFile) -> Iterator[Task]:
+        assert self.before
+        sink, result = self.before
+        spills = spills_of(result.last_phase)
+        layout = result.survey().columns(sink.columns) if sink.format else None
+        context, total, rows = self.context, sum(spill.raw_size for spill in spills), 0
+        size = split_size_for(total, context.budget.workers, context.options)
+        for spill in spills:
+            blocks = context.storage.index(spill, 0).blocks
+            step = max(len(blocks) * size // max(spill.raw_size, 1), 1)
+            for start in range(0, len(blocks), step):
+                mine = blocks[start : start + step]
+                key = self.identity, spill.handle, start, len(mine)
+                output = StepOutput(file, layout, spill, start, start + step, rows)
+                weight = sum(block.raw_size for block in mine)
+                key_if_kept = key if context.options.keeps_work else None
+                yield self._task("the step before", weight, output, key_if_kept)
+                rows += sum(block.rows for block in mine)
+
+    def _source_tasks(self, size: int) -> Iterator[Task]:
+        workers, scratch = self.context.budget.workers, self.context.storage.scratch
+        assert self.stage.source
+        with running("source() failed"):
+            for split in source_chunks(self.stage.source(), size, workers, scratch):
+                yield self._task(SOURCE.path, split.end, [split], None)
+
+    def _kept_chunks(self, file: InputFile, stream: Key) -> list[Task]:
+        """Tasks that will all be reused, if the stream need not be read again; else none."""
+        journal = self.context.journal
+        kept = {key: journal.get(("map", *key)) for key in journal.get(("chunks", *stream)) or ()}
+        if not all(report and report.is_intact() for report in kept.values()):
+            return []
+        return [self._task(file.path, report.size, None, key) for key, report in kept.items()]
+
+    def _chunk_tasks(self, file: InputFile, stream: Key, size: int) -> Iterator[Task]:
+        context, keys = self.context, []
+        chunks = stream_chunks(file, size, context.budget.among(1).record, context.storage.scratch)
+        offset = stored_before = 0
+        for number, (split, stored) in enumerate(chunks):
+            # By the bytes that it holds: around a long record, the cuts depend on --memory.
+            key = None if file.kind == "pipe" else (*stream, offset, split.end)
+            yield self._task(f"{file.path}, chunk {number}", stored - stored_before, [split], key)
+            offset, stored_before = offset + split.end, stored
+            keys.append(key)
+        if file.kind != "pipe":
+            context.journal.commit(("chunks", *stream), keys)
+
+    def _mapped(self, task: Task, report: Report) -> None:
+        for split in task.input if isinstance(task.input, list) else ():
+            if split.chunk:
+                fs.remove(split.chunk.path)
+        report.skipped.check(self.errors_left, self.context.options.max_errors)
+        self.errors_left -= report.skipped.count
+        self._spilled += sum(spill.size for spill in report.spills)
+        if self.context.spill_limit is not None:
+            check_fits_in_memory(self._spilled, self.context.spill_limit)
+
+    def _check_fields_were_seen(self, mapped: PhaseResult) -> None:
+        """A JSON field may be missing from many records, but from all it is a mistake."""
+        columns = {file.reading.input_name: file.reading.columns for file in self.stage.files}
+        for name, wanted_columns in columns.items():
+            seen = sorted(set().union(*(r.fields_seen.get(name, ()) for r in mapped.reports)))
+            for wanted in wanted_columns or () if seen else ():
+                if not any(find_column(wanted, [field], "") == 0 for field in seen):
+                    raise no_such_column(wanted, seen, f"the {name or 'JSON Lines'} input")
+
+    def reduce(self, mapped: PhaseResult, partitioning: Partitioning) -> PhaseResult:
+        context, label, spills = self.context, self.stage.label, spills_of(mapped)
+        partitions = partitioning.count
+        if partitioning.name == "first-letter" and all(s.last_filled < LETTERS for s in spills):
+            partitions = LETTERS
+        boundaries = []
+        if partitioning.name == "range":
+            boundaries = range_boundaries(context.storage, spills, partitions)
+        heaviest = max((spill.heaviest_block for spill in spills), default=0)
+        budget = context.budget.for_rows_of(heaviest).among(partitions)
+        work = ReduceWork(
+            **context.work(self.stage, budget),
+            partitioning=partitioning,
+            spills=spills,
+            boundaries=boundaries,
+        )
+        size = max(sum(spill.rows for spill in spills) // partitions, 1)
+        # Range boundaries follow from the spills, so a kept part fits only the very same ones.
+        same_runs = context.options.keeps_work and digest(partitions, [s.handle for s in spills])
+        tasks = (
+            Task(n, f"{label}reduce task {n}", size, key=("reduce", self.identity, same_runs, n))
+            for n in range(partitions)
+        )
+        phase = context.phase(f"{label}reduce", on_fresh=partial(self._note_uses, LATER))
+        return phase.run(work, tasks, size * partitions)

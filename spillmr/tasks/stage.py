@@ -1,0 +1,70 @@
+"""A stage: one step of a job, compiled. Tasks read this, and never the job's members."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from types import MethodType
+from typing import Any
+
+from spillmr.errors import UsageError
+from spillmr.inputs.reading import InputFile
+from spillmr.job.aggregates import By
+from spillmr.job.base import Job
+from spillmr.job.calls import MAP_FORMS, REDUCE_FORMS, Mapper, Member, as_generator, running
+from spillmr.operators.partitioning import Partitioning
+from spillmr.operators.reducers import Reducer
+from spillmr.tasks.sinks import Sink
+
+_COMPILED = (*MAP_FORMS, *REDUCE_FORMS, "combiner", "finish_batch", "sort_values")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    number: int
+    name: str
+    label: str
+    """Leads the names of its phases and tasks."""
+    job: Job
+    """The `self` of its functions, which holds their context and counters."""
+
+    files: tuple[InputFile, ...]
+    """In input order. The stage before, and `source()`, stand among them as one file each."""
+    source: Callable[[], Any] | None
+    mappers: Mapping[str, Member]
+    """By input name."""
+    combines: bool
+    combiner: Any
+    """A function, or the fold whose states go through the shuffle; None unless it `combines`."""
+    order: By | None
+    partitioning: Partitioning | None
+    """None if the stage is map-only."""
+    reducer: Reducer
+    sink: Sink
+
+    setup: Callable[[], None] | None
+    teardown: Callable[[], None] | None
+
+    def for_tasks(self) -> "Stage":
+        """Each task has its own splits, so a worker is not sent every file."""
+        return replace(self, files=(), source=None)
+
+    def mapper(self, input_name: str, on: Job | None = None) -> Mapper:
+        """With `on`, a method is called on that copy of the job."""
+        form, function = self.mappers[input_name]
+        if on is not None and isinstance(function, MethodType) and function.__self__ is self.job:
+            function = MethodType(function.__func__, on)
+        return Mapper(form, as_generator(function, form))
+
+    def set_up(self) -> None:
+        if self.setup is None:
+            return
+        before = dict(vars(self.job))
+        with running("setup() failed"):
+            self.setup()
+        for name in _COMPILED:
+            if vars(self.job).get(name) is not before.get(name):
+                raise UsageError(f"{self.name}.setup sets {name} too late; set it in prepare")
+
+    def tear_down(self) -> None:
+        if self.teardown is not None:
+            with running("teardown() failed"):
+                self.teardown()
