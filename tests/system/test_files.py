@@ -26,15 +26,22 @@ IN_SCRATCH = {
     "inputs/formats/parquet/unpacking.py": {"tempfile.NamedTemporaryFile", "os.pread", "mmap.mmap"},
 }
 """They read back what they wrote themselves, which is neither an input nor a result."""
-HANDED_A_PATH = {
-    "inputs/schema.py": {"os.getcwd"},  # What relative paths are relative to."inputs/streams.py": {"pa.OSFile"}}
+HANDED_A_PATH = {"inputs/streams.py": {"pa.OSFile"}}
 """Arrow reads the `local_path` that the interface gives."""
 
 DIRECT = ("os.", "glob.", "shutil.", "tempfile.", "fcntl.", "stat.", "pyarrow.fs.", "pa.fs.")
 DIRECT += ("spillmr.system.local_files.", "fs.read_range", "fs.checksum", "mmap.mmap")
 DIRECT += ("io.open", "io.FileIO", "gzip.open", "bz2.open", "lzma.open", "codecs.open")
 DIRECT += ("pa.OSFile", "pa.memory_map", "pa.input_stream", "pq.read_table")
-ONLY_NAMES = {"os.sep", "os.curdir", "os.fspath", "os.PathLike", "os.path", "glob.has_magic"}
+ONLY_NAMES = {
+    "os.sep",
+    "os.curdir",
+    "os.getcwd",
+    "os.fspath",
+    "os.PathLike",
+    "os.path",
+    "glob.has_magic",
+}
 ONLY_NAMES |= {f"os.path.{name}" for name in ("join", "basename", "dirname", "splitext", "abspath")}
 PATH_METHODS = {"read_bytes", "read_text", "iterdir", "glob", "rglob", "exists", "is_dir", "stat"}
 
