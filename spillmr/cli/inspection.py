@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -70,15 +71,17 @@ def top(directory: str, count: int, by: str | None, output_format: str | None) -
     from spillmr.display.terminal import tell
 
     result = _open(directory, with_arrow=True)
-    pairs = result.ranked(result.readers(for_tables=True), count, by)
-    if count and len(result) and not pairs and by is None:
+    rest = result.ranked(result.readers(for_tables=True), count, by)
+    first = list(islice(rest, 1))
+    best = chain(first, rest)
+    if count and len(result) and not first and by is None:
         tell(f"no row has a value to rank; try --by {result.columns[0]}")
     if output_format or not sys.stdout.isatty():
-        _print(result.render_pairs(pairs, output_format))
+        _print(result.render_batches(best, output_format))
         return
     from spillmr.display.tables import result_table
 
-    _show(result_table(result.columns, b"".join(result.render_pairs(pairs, "tsv"))))
+    _show(result_table(result.columns, b"".join(result.render_batches(best, "tsv"))))
 
 
 @click.command(
@@ -94,8 +97,6 @@ def get(directory: str, keys: tuple[str, ...], output_format: str | None) -> Non
 
     Write keys as `cat` shows them. For a key of several columns, give one argument for each.
     """
-    from itertools import chain
-
     from spillmr.display.terminal import tell
     from spillmr.results.read import lookup
 

@@ -1,9 +1,10 @@
-"""The rows with the largest values, found while holding only twice that many."""
+"""The rows with the largest values, in bounded memory."""
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import cached_property
 from itertools import repeat
 from operator import is_not
 from typing import Any
@@ -28,32 +29,51 @@ from spillmr.codec.keys import KeyTypeError
 from spillmr.codec.numerals import NUMERAL
 from spillmr.errors import UsageError
 from spillmr.results.write.writer import Pairs
-from spillmr.shuffle.rows import Rows
+from spillmr.shuffle.merge import Merger
+from spillmr.shuffle.rows import Rows, SortedRows
+from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import sort_rows
+from spillmr.shuffle.stores import LocalDisk
+from spillmr.system.units import MIB
+from spillmr.system.workspace import Workspace, cache_root
 
+_HELD_WEIGHT = 24 * MIB
+_FAN_IN = 128
 _TEXT = (pa.string(), pa.binary())
 
 
-def top(batches: Iterable[Pairs], n: int, in_key: bool, position: int) -> list[tuple[Any, Any]]:
+def top(batches: Iterable[Pairs], n: int, in_key: bool, position: int) -> Iterator[Pairs]:
     """The `n` pairs with the largest cell at `position` of the value (or key); ties by key."""
-    best = _Best(n)
-    for keys, values, _ in batches:
-        cells = _cell(keys if in_key else values, position)
-        chosen, estimates = _contenders(cells, n, best.lowest)
-        if len(chosen):
-            best.add(_take(keys, chosen), _take(values, chosen), _take(cells, chosen), estimates)
-    return best.pairs()
+    with contextlib.ExitStack() as stack:
+        best = _Best(n, stack)
+        for keys, values, _ in batches:
+            cells = _cell(keys if in_key else values, position)
+            chosen, estimates = _contenders(cells, n, best.lowest)
+            if len(chosen):
+                keys, values, cells = (_take(each, chosen) for each in (keys, values, cells))
+                best.add(keys, values, cells, estimates)
+        yield from best.pairs()
 
 
 class _Best:
-    """The best `n` rows. Later ones wait until there are as many, so each is sorted few times."""
+    """The best `n` rows. Later ones wait until there are as many, so each is sorted few times.
 
-    def __init__(self, n: int) -> None:
-        self._n, self._held = n, 0
+    If they are too many to hold, they go to scratch in sorted runs.
+    """
+
+    def __init__(self, n: int, stack: contextlib.ExitStack) -> None:
+        self._n, self._stack = n, stack
         self._rows: list[Rows] = []
+        self._held = self._weight = 0
+        self._spills: list[Spill] = []
         self._to_beat: pa.Scalar | None = None
         self.lowest = -math.inf
         """A number whose float is lower is not among the best."""
+
+    @cached_property
+    def _storage(self) -> Storage:
+        scratch = self._stack.enter_context(Workspace(cache_root())).path
+        return Storage(LocalDisk(), scratch, _HELD_WEIGHT // _FAN_IN)
 
     def add(self, keys: Values, values: Values, cells: Values, estimates: Numbers) -> None:
         try:
@@ -68,21 +88,33 @@ class _Best:
             rows = rows.take(np.flatnonzero(earlier))
         if len(rows):
             self._rows.append(rows)
-            self._held += len(rows)
-        if self._held >= 2 * self._n:
+            self._held, self._weight = self._held + len(rows), self._weight + rows.weight
+        if self._held >= 2 * self._n or self._weight >= _HELD_WEIGHT:
             best = self._sorted()
-            self._rows, self._held, self._to_beat = [best], self._n, best.keys[-1]
-            self.lowest = best.values.field(2)[-1].as_py()
+            if len(best) == self._n:
+                self._to_beat, self.lowest = best.keys[-1], best.values.field(2)[-1].as_py()
+            if best.weight > _HELD_WEIGHT // 2:
+                self._spills.append(self._storage.write([[best]]))
+            else:
+                self._rows, self._held, self._weight = [best], len(best), best.weight
 
     def _sorted(self) -> Rows:
         rows, self._rows = Rows.concat(self._rows), []
+        self._held = self._weight = 0
         return sort_rows(rows).first(min(self._n, len(rows))).gathered()
 
-    def pairs(self) -> list[tuple[Any, Any]]:
-        if not self._rows:
-            return []
-        keys, values, _ = fields_of(self._sorted().values)
-        return list(zip(to_python(keys), to_python(values), strict=True))
+    def pairs(self) -> Iterator[Pairs]:
+        blocks: Iterable[Rows] = [self._sorted()] if self._rows else []
+        if self._spills:
+            runs = [*map(self._storage.read, self._spills), iter(blocks)]
+            merged = Merger(self._storage, _FAN_IN, _HELD_WEIGHT // 4).merge(runs)
+            blocks = map(SortedRows.gathered, merged)
+        left = self._n
+        for rows in blocks:
+            keys, values, _ = fields_of(rows.values[:left])
+            yield Pairs(keys, values)
+            if (left := left - len(keys)) == 0:
+                return
 
 
 def _take(values: Values, rows: Numbers) -> Values:

@@ -113,15 +113,18 @@ class Result:
 
     def top(self, n: int = 10, by: str | None = None) -> list[tuple[Any, Any]]:
         """The `n` pairs with the largest value, or largest column `by`. Ties go by key."""
-        return self.ranked(self.readers(), n, by)
+        from spillmr.codec.columns import to_python
 
-    def ranked(self, readers: list[PartReader], n: int, by: str | None) -> list[tuple[Any, Any]]:
+        best = self.ranked(self.readers(), n, by)
+        return [p for b in best for p in zip(to_python(b.keys), to_python(b.values), strict=True)]
+
+    def ranked(self, readers: list[PartReader], n: int, by: str | None) -> Iterator["Pairs"]:
         from spillmr.results.read.ranking import top
 
         key_width = len(self.manifest.key_types)
         position = key_width if by is None else match_column(by, self.columns, str(self.path))
         if n < 1:
-            return []
+            return iter(())
         in_key = position < key_width
         batches = self._batches(readers, merged=False)
         return top(batches, n, in_key, position if in_key else position - key_width)
@@ -136,7 +139,7 @@ class Result:
         readers = self.readers(part, for_tables=True)
         merged = self._must_merge(readers)
         if (output_format or self.shown_format) != self.manifest.output_format:
-            return self._rendered(self._batches(readers, merged), output_format)
+            return self.render_batches(self._batches(readers, merged), output_format)
         if not merged:
             return (reader.data(block) for reader, block in _blocks(readers))
         from spillmr.results.read.columnar import merged_lines
@@ -152,13 +155,15 @@ class Result:
         remaining = iter(pairs)
         lists = iter(lambda: list(islice(remaining, 8192)), [])
         batches = (Pairs([key for key, _ in some], [value for _, value in some]) for some in lists)
-        return self._rendered(batches, output_format)
+        return self.render_batches(batches, output_format)
 
     @property
     def shown_format(self) -> str:
         return "tsv" if self.manifest.output_format == "parquet" else self.manifest.output_format
 
-    def _rendered(self, batches: Iterable["Pairs"], output_format: str | None) -> Iterator[Any]:
+    def render_batches(
+        self, batches: Iterable["Pairs"], output_format: str | None
+    ) -> Iterator[Any]:
         from spillmr.results.survey import Columns
         from spillmr.results.write.writer import render, tables_of
 

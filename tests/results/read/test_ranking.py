@@ -6,7 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from spillmr.codec.columns import to_column
+from spillmr.codec.columns import to_column, to_python
 from spillmr.results.read import ranking
 from spillmr.results.write.writer import Pairs
 
@@ -21,9 +21,16 @@ KINDS = {
 }
 
 
+def top(batches, n):
+    best = ranking.top(batches, n, False, 0)
+    return [p for b in best for p in zip(to_python(b.keys), to_python(b.values), strict=True)]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n", [1, 7, 150, 1000])
-def test_the_best_rows_are_those_of_a_sort(kind, n):
+@pytest.mark.parametrize("held", [2000, 1 << 20])
+def test_the_best_rows_are_those_of_a_sort(kind, n, held, monkeypatch):
+    monkeypatch.setattr(ranking, "_HELD_WEIGHT", held)
     rng, (make, as_batch) = random.Random(kind), KINDS[kind]
     keys = rng.sample(range(500), 500)
     values = [None if rng.random() < 0.1 else make(rng.randrange(60)) for _ in keys]
@@ -32,13 +39,13 @@ def test_the_best_rows_are_those_of_a_sort(kind, n):
     ]
     ranked = sorted(pair for pair in zip(keys, values, strict=True) if pair[1] is not None)
     ranked.sort(key=lambda pair: Decimal(pair[1]), reverse=True)
-    assert ranking.top(batches, n, False, 0) == ranked[:n]
+    assert top(batches, n) == ranked[:n]
 
 
 def test_rising_values_are_not_sorted_again_for_each_batch(monkeypatch):
     sizes, sort_rows = [], ranking.sort_rows
     monkeypatch.setattr(ranking, "sort_rows", lambda r: sizes.append(len(r)) or sort_rows(r))
     columns = (pa.array(range(at, at + 20)) for at in range(0, 4000, 20))
-    found = ranking.top((Pairs(column, column) for column in columns), 1000, False, 0)
+    found = top((Pairs(column, column) for column in columns), 1000)
     assert found == [(n, n) for n in range(3999, 2999, -1)]
     assert sum(sizes) <= 2 * 4000
