@@ -10,11 +10,11 @@ from spillmr.errors import UsageError
 from spillmr.inputs.chunks import SOURCE
 from spillmr.inputs.formats.result import view_of
 from spillmr.inputs.paths import Lister
-from spillmr.inputs.reading import InputFile, StepFile
+from spillmr.inputs.reading import InputFile, Reading, StepFile
 from spillmr.inputs.schema import InputInfo, Rereading, reading_of
 from spillmr.job.aggregates import By, is_declared
 from spillmr.job.arguments import Paths
-from spillmr.job.base import Job, as_job, overrides
+from spillmr.job.base import Input, Job, as_job, overrides
 from spillmr.job.calls import REDUCE_FORMS, inputs_of, map_function, pass_through, running
 from spillmr.job.definition import check_job
 from spillmr.job.options import Options
@@ -178,18 +178,18 @@ def _with_the_step_before(
 ) -> list[InputFile]:
     """The files, and the earlier step's pairs at the place of the input that has no path."""
     (name,) = (name for name in paths if not paths[name])
-    spec = inputs_of(step.job)[name]
-    # Without `inputs`, `input_format` is for when the job comes first.
-    reading = reading_of(name, spec if step.job.inputs else type(spec)(), options, is_final=True)
     pairs = StepFile(
         f"the result of {before.name}",
-        reading,
+        Reading(),
         "pipe",
         columns=tuple(before.member("columns") or ()) or None,
         line_format="text" if before.member("output_format") == "text" else "tsv",
     )
+    # Without `inputs`, `input_format` is for when the job comes first.
+    spec = inputs_of(step.job)[name] if step.job.inputs else Input()
+    files = [*files, Rereading(options).apply(pairs, spec, name)]
     order = list(paths)
-    return sorted([*files, pairs], key=lambda file: order.index(file.reading.input_name))
+    return sorted(files, key=lambda file: order.index(file.reading.input_name))
 
 
 def _partitioning(bound: _Bound, workers: int) -> Partitioning | None:

@@ -25,7 +25,16 @@ MOST_FILES = 10_000
 
 _ENGINE = tuple(
     f"spillmr.{package}."
-    for package in ("api", "engine", "schedulers", "tasks", "operators", "inputs", "job")
+    for package in (
+        "api",
+        "engine",
+        "schedulers",
+        "tasks",
+        "operators",
+        "inputs",
+        "job",
+        "commands",
+    )
 )
 """What lies beneath these is the engine's doing. `open_result` is the job's."""
 _ENGINES_LIBRARIES = {"spillmr", "cloudpickle", "lz4", "msgspec", "numpy", "pyarrow", "xxhash"}
