@@ -261,7 +261,7 @@ def _serve(given: Work | bytes, connection: Connection, stacks: Connection, pare
             report = work.attempt(task, progress)
             _flush_prints()
             connection.send(("finished", report))
-            del task, report
+            del task, report  # They may hold spills, which an idle worker must not keep.
             gc.collect()
         connection.send(("retired", work.finish()))
     except BaseException as error:

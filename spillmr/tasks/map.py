@@ -175,7 +175,7 @@ class _MapTask:
                 self._report.bulkiest = max(self._report.bulkiest, (grown, what))
             self._done_before, self._done = self._done, done
             yield batch
-            del batch
+            del batch  # Or two batches would be held while the next is read.
             self._progress(done)
             peak = high_water()
             if sampling and sampling.records_left == 0:
@@ -192,7 +192,7 @@ class _MapTask:
                 self._map_records(mapper.call, batch)
             else:
                 self._map_columns(mapper.call, batch)
-            del batch
+            del batch  # As in `_counted`.
         for keys, values in self._collector.rest():
             self._emit(keys, values)
 
@@ -229,7 +229,7 @@ class _MapTask:
                     return
                 self._since = self._sources[1]
             (staged.hold if staged else self._emit)(*collected)
-            del collected
+            del collected  # Or it would be held while the next is collected.
             share = current() / batch.count
             self._progress(self._done_before + (self._done - self._done_before) * share)
 
@@ -263,7 +263,7 @@ class _MapTask:
         for _, group in groupby(batches, lambda batch: shared or batch.path):
             first = next(group)
             path, records = first.path, (batch.records for batch in chain([first], group))
-            del first
+            del first  # The stream must not hold its first batch to the end.
             with running(f"map_stream failed on {path}"):
                 self._emit_all(pairs_from_job(mapper.call(path, records), "map_stream"))
             batches.check()
@@ -275,7 +275,7 @@ class _MapTask:
     def _emit_all(self, batches: Iterable[Pairs]) -> None:
         for pairs in batches:
             self._emit(pairs.keys, pairs.values)
-            del pairs
+            del pairs  # Or it would be held while the job makes the next.
 
     def _emit(self, keys: Values, values: Values) -> None:
         work, column = self._work, to_column(values)

@@ -58,7 +58,7 @@ def read_pairs(blocks: Iterable[Rows], in_order: bool = False) -> Iterator[Pairs
         size += rows.batch.nbytes * (8 if rows.values.type == PICKLED else 1)
         if rows.values.type.num_fields >= WIDE:  # Its columns' headers outweigh a block's cells.
             held[:] = [Rows.concat(held)]
-        del rows
+        del rows  # So that `release` frees the blocks once it has joined them.
         if size >= BATCH_BYTES:
             yield release()
             size = 0

@@ -170,7 +170,7 @@ class PartWriter:
                 table, key = self._table(pairs), first_key(self.order.observe(pairs), 0)
                 groups.append((table.size, key, index.types(table.row_types(0, table.size))))
                 yield table
-                del pairs, table
+                del pairs, table  # Or two batches would be held while the next is made.
 
         columns = self.survey.columns(self.given_columns)
         ends = parquet.write_parquet(path, tables(), self.survey, columns)
@@ -184,7 +184,7 @@ class PartWriter:
 def tables_of(batches: Iterable[Pairs], output_format: str, spread_all: bool) -> Iterator[Table]:
     for pairs in batches:
         yield Table.of(pairs.keys, pairs.values, spread_all, output_format in RAW_FORMATS)
-        del pairs
+        del pairs  # Or two batches would be held while the next is made.
 
 
 def render(tables: Iterable[Table], output_format: str, columns: Columns) -> Iterator[Any]:
@@ -193,4 +193,4 @@ def render(tables: Iterable[Table], output_format: str, columns: Columns) -> Ite
         yield csv_header(columns)
     for table in tables:
         yield buffers.bytes_of(LINES[output_format](table, columns))
-        del table
+        del table  # Likewise.
