@@ -7,6 +7,7 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from spillmr import builtins as builtins
+    from spillmr import columns as columns
     from spillmr import testing as testing
     from spillmr.api.run import run
     from spillmr.commands.command import Command
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
         WorkerError,
     )
     from spillmr.inputs.schema import InputInfo, Schema
-    from spillmr.job.aggregates import By, Count, First, Last, Max, Mean, Min, Sum, Top
+    from spillmr.job.aggregates import By, Count, First, Fold, Last, Max, Mean, Min, Sum, Top
     from spillmr.job.base import Input, Job, Pipeline
     from spillmr.job.policies import Partitioner, Source, Store
     from spillmr.operators.groups import GroupBatch
@@ -38,6 +39,7 @@ __all__ = [
     "Count",
     "DamagedError",
     "First",
+    "Fold",
     "GroupBatch",
     "Input",
     "InputError",

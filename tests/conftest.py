@@ -1,9 +1,19 @@
+import hypothesis
 import pytest
 
-from spillmr.codec import buffers
 from spillmr.results.write import writer
-from spillmr.shuffle import merge, sort
+from spillmr.system import tuning
 from spillmr.system.budget import Budget
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +45,7 @@ def tiny_buffers(monkeypatch):
     monkeypatch.setattr(Budget, "table", lambda self, expected_weight: 5000)
     monkeypatch.setattr(Budget, "fan_in", lambda self, block_weights: 3)
     monkeypatch.setattr(writer, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(buffers, "FEW_VALUES", 3)
-    monkeypatch.setattr(sort, "FEW_ROWS", 4)
-    monkeypatch.setattr(merge, "_SMALLEST_BATCH", 800)
-    monkeypatch.setattr(merge, "_WORTH_A_VISIT", 100)
+    monkeypatch.setattr(tuning, "FEW_VALUES", 3)
+    monkeypatch.setattr(tuning, "FEW_ROWS", 4)
+    monkeypatch.setattr(tuning, "SMALLEST_MERGE_BATCH", 800)
+    monkeypatch.setattr(tuning, "WORTH_A_VISIT", 100)

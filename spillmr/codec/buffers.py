@@ -9,17 +9,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spillmr.errors import JobError
+from spillmr.system import tuning
 
 Column: TypeAlias = pa.Array
 Numbers: TypeAlias = NDArray[Any]
 
 LARGEST_OFFSET = (1 << 31) - 1
 """Arrow's binary and list columns have 32-bit offsets."""
-FEW_VALUES = 1000
-"""Below this, a quicker way does not repay setting it up."""
 
 _LEADING_BYTES = np.array([((1 << 8 * n) - 1) << 64 - 8 * n for n in range(9)], np.uint64)
-_COMPARED_AT_ONCE = 1 << 22
 _PAST_THE_END = LARGEST_OFFSET + 1
 
 
@@ -107,7 +105,7 @@ def between(data: Any, edges: Numbers) -> Column:
 
 def take(column: Column, rows: Numbers) -> Column:
     """`column[rows]`, unchecked."""
-    if len(rows) * 8 < len(column) or len(rows) < FEW_VALUES:
+    if len(rows) * 8 < len(column) or len(rows) < tuning.FEW_VALUES:
         return pc.take(column, rows, boundscheck=False)
     return taker(column)(rows)
 
@@ -160,8 +158,8 @@ def leading_bytes(lengths: Numbers) -> Numbers:
 def holds_any(column: Column, wanted: bytes) -> bool:
     """Whether any value may hold one of these bytes: a quick test before slow replacing."""
     data = bytes_of(column)
-    for start in range(0, len(data), _COMPARED_AT_ONCE):
-        some = data[start : start + _COMPARED_AT_ONCE]
+    for start in range(0, len(data), tuning.COMPARED_AT_ONCE):
+        some = data[start : start + tuning.COMPARED_AT_ONCE]
         least = some.min()
         if any((some == byte).any() for byte in wanted if byte >= least):
             return True
@@ -203,14 +201,18 @@ def join(pieces: list[Column | bytes], separator: bytes = b"") -> Column:
     if len(merged) == 1:
         return merged[0]
     columns = [piece for piece in merged if not isinstance(piece, bytes)]
-    if separator or len(columns[0]) < FEW_VALUES or any(column.null_count for column in columns):
+    if (
+        separator
+        or len(columns[0]) < tuning.FEW_VALUES
+        or any(column.null_count for column in columns)
+    ):
         return pc.binary_join_element_wise(*merged, separator)
     return _interleaved(merged, len(columns[0]))
 
 
 def join_and_end(columns: list[Column], separator: bytes, end: bytes) -> Column:
     """`join`, then `append`. Few rows may be very long, so those are copied only once."""
-    if len(columns) == 1 or len(columns[0]) >= FEW_VALUES:
+    if len(columns) == 1 or len(columns[0]) >= tuning.FEW_VALUES:
         return append(join([*columns], separator), end)
     pieces = [piece for column in columns for piece in (column, separator)]
     return join([*pieces[:-1], end])

@@ -10,6 +10,7 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.cells import spell_cell
 from spillmr.codec.columns import TIMESTAMP
+from spillmr.system import tuning
 
 SHAPE_OF_TYPE = {
     pa.string(): "str",
@@ -38,7 +39,7 @@ def spell_column(column: Column) -> Column:
         return _spell_each(column)
     if kind == pa.float64():
         return _spell_floats(column)
-    if kind == pa.int64() and len(column) >= buffers.FEW_VALUES and not column.null_count:
+    if kind == pa.int64() and len(column) >= tuning.FEW_VALUES and not column.null_count:
         numbers = column.to_numpy()
         if (largest := int(numbers.view(np.uint64).max())) < len(column) // 4:  # Such as counts.
             spelt = pa.array(np.arange(largest + 1)).cast(pa.string()).view(pa.binary())

@@ -23,6 +23,7 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.frozen import pickles_of, thaw
 from spillmr.errors import JobError
+from spillmr.system import tuning
 
 Values: TypeAlias = Column | list[Any]
 """A column, or Python values that have not been made one."""
@@ -30,8 +31,6 @@ Values: TypeAlias = Column | list[Any]
 PICKLED = pa.large_binary()
 TIMESTAMP = pa.timestamp("us")
 DECIMAL_DIGITS = 38
-_MOST_FIELDS = 256
-"""Wider rows are pickled: a batch holds so few of them that their columns' overhead is the most."""
 
 _ARROW_TYPES = {
     str: pa.string(),
@@ -75,7 +74,7 @@ def typed_column(values: list[Any], depth: int = 0) -> Column | None:
     if kind is type(None):
         return pa.nulls(len(values))
     if kind is tuple and not nones and len(set(map(len, values))) == 1:
-        if len(values[0]) > _MOST_FIELDS:
+        if len(values[0]) > tuning.MOST_FIELDS:
             return None
         # Twice as fast as `chain`, which makes an iterator for each tuple.
         items: list[Any] = reduce(iadd, values, [])
@@ -114,7 +113,7 @@ def are_field_names(names: Iterable[Any]) -> bool:
 
 def _dict_column(values: list[dict[Any, Any]], depth: int) -> Column | None:
     names = list(values[0])
-    if not 0 < len(names) <= _MOST_FIELDS or not are_field_names(names):
+    if not 0 < len(names) <= tuning.MOST_FIELDS or not are_field_names(names):
         return None
     found = list(chain.from_iterable(values))
     if found != names * len(values) or list(map(type, found)).count(str) != len(found):

@@ -9,6 +9,7 @@ import pyarrow.csv
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
+from spillmr.system import tuning
 
 NEWLINE = ord("\n")
 _ONE_OFF_THE_END = np.array([0, 1], np.int32).view(np.int64)
@@ -28,7 +29,7 @@ def split_lines(data: bytes) -> Column:
 def join_lines(cells: list[Column], delimiter: bytes) -> Column:
     """A line for each row of the cells, which hold no null."""
     # Few rows may be very long, and Arrow's refusal would quote a cell whole.
-    if len(cells) > 1 and len(cells[0]) >= buffers.FEW_VALUES:
+    if len(cells) > 1 and len(cells[0]) >= tuning.FEW_VALUES:
         # Arrow's CSV writer is twice as fast as its join, but refuses a cell that CSV would quote.
         with contextlib.suppress(pa.ArrowInvalid):
             return _written_as_csv(cells, delimiter)
@@ -46,7 +47,7 @@ def _written_as_csv(cells: list[Column], delimiter: bytes) -> Column:
         pa.FixedSizeBufferWriter(data),
         pyarrow.csv.WriteOptions(
             include_header=False,
-            batch_size=4096,
+            batch_size=tuning.CSV_WRITER_ROWS,
             delimiter=delimiter.decode(),
             quoting_style="none",
         ),

@@ -24,13 +24,11 @@ from spillmr.codec.columns import (
     tuple_column,
     typed_column,
 )
+from spillmr.system import tuning
 
 _NUMBER_RECORD = np.dtype([("tag", "u1"), ("bits", ">u8"), ("more", "u1")])
 _LONG_NUMBER_RECORD = np.dtype([*_NUMBER_RECORD.descr, ("distance", ">u2"), ("end", "u1")])
 _TIME_RECORD = np.dtype([("tag", "u1"), ("bits", ">u8")])
-_FEW_KEYS = 50
-_HASHED_AT_ONCE = 32_768
-"""Few enough for the temporary arrays to stay in the cache."""
 
 
 def encode_keys(given: Values) -> tuple[Column, Column | None]:
@@ -59,7 +57,7 @@ def _encode_by_type(given: list[Any]) -> Column:
     by_type: defaultdict[type, list[Any]] = defaultdict(list)
     for key in given:
         by_type[type(key)].append(key)
-    if not 1 < len(by_type) <= len(given) // _FEW_KEYS:
+    if not 1 < len(by_type) <= len(given) // tuning.KEYS_FOR_EACH_TYPE:
         return _each(keys.encode_key, given)
     columns = [
         _each(keys.encode_key, some) if typed is None else encode_keys(typed)[0]
@@ -218,10 +216,10 @@ def _times(tag: bytes, ticks: Numbers) -> Column:
 
 def hash_partitions(encoded: Column, partitions: int) -> Numbers:
     """`keys.hash_partition` of each key."""
-    if len(encoded) > _HASHED_AT_ONCE:
-        pieces = range(0, len(encoded), _HASHED_AT_ONCE)
+    if len(encoded) > tuning.ROWS_IN_CACHE:
+        pieces = range(0, len(encoded), tuning.ROWS_IN_CACHE)
         return np.concatenate(
-            [hash_partitions(encoded.slice(at, _HASHED_AT_ONCE), partitions) for at in pieces]
+            [hash_partitions(encoded.slice(at, tuning.ROWS_IN_CACHE), partitions) for at in pieces]
         )
     data = buffers.bytes_of(encoded)
     starts, lengths = buffers.starts_and_lengths(encoded)

@@ -13,11 +13,8 @@ import pyarrow.compute as pc
 
 from spillmr.codec.buffers import Column
 from spillmr.codec.columns import to_python
-
-WIDE = 128
-"""The fewest columns that are worth treating so."""
-CELLS_AT_A_TIME = 1 << 15
-"""Moving a cell takes several times its bytes in indexes."""
+from spillmr.system.tuning import CELLS_AT_A_TIME as CELLS_AT_A_TIME
+from spillmr.system.tuning import WIDE as WIDE
 
 
 def cut_into(cells: Column, width: int) -> list[Column]:

@@ -2,24 +2,21 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice, pairwise
 from operator import add
 from typing import Any
 
 from spillmr.codec.columns import Values
-from spillmr.codec.frozen import SMALL_IMMUTABLES, Pickled, dumps
+from spillmr.codec.frozen import add_frozen
 from spillmr.codec.user_columns import from_job
 from spillmr.errors import JobError, brief
 from spillmr.operators.unrolled import ItemTypes, Unrolled
 from spillmr.results.write.writer import Pairs
+from spillmr.system import tuning
 from spillmr.system.units import clamp
 
 _TEXT = (str, bytes)
-_FIRST_QUOTA = 16
-_SLOW_SECONDS = 0.1
-_KEYS_MEASURED = 4
-_LIMIT_PER_STRIDE = 512
-"""A share is 128 limits, so a stride of 32 KiB keys takes half of it."""
 
 
 class Collector:
@@ -35,7 +32,10 @@ class Collector:
         """The keys of a batch are a list of the very objects, unless `key_columns` is allowed."""
         self._key_columns = key_columns
         self._name, self._limit, self._most_pairs = name, limit, most_pairs
-        self._quota, self._stride = _FIRST_QUOTA, max(limit // _LIMIT_PER_STRIDE, _FIRST_QUOTA)
+        self._quota, self._stride = (
+            tuning.FIRST_QUOTA,
+            max(limit // tuning.LIMIT_PER_STRIDE, tuning.FIRST_QUOTA),
+        )
         self._keys: list[Any] = []
         self._values: list[Any] = []
         self._unrolled: Unrolled | None = None
@@ -64,7 +64,7 @@ class Collector:
             elif misfit := self._unrolled.fill(wanted, self, limit):
                 self._roll_up()
                 self._fill(chain(misfit, wanted))
-                del misfit
+                del misfit  # It may be very large, and is now held as a copy.
             count = len(self._key_lists[0])
             self._estimate_keys(start, count)
             if wary and count > start:
@@ -75,7 +75,7 @@ class Collector:
                 return
 
     def _estimate_keys(self, start: int, stop: int) -> None:
-        step = (stop - start) // _KEYS_MEASURED + 1
+        step = (stop - start) // tuning.KEYS_MEASURED + 1
         self._turn += 1  # So that no pattern in the keys can hide from the sample.
         for keys in self._key_lists:
             self._key_size += step * sum(map(_rough_size, keys[start + self._turn % step :: step]))
@@ -109,8 +109,7 @@ class Collector:
         # Batches are sized by their Python objects, which later passes want to find in the cache.
         fitting = self._limit * len(samples[0]) // sum(map(_rough_size, chain(*samples)))
         now = time.monotonic()
-        # A slow job keeps small batches, because progress is reported between them.
-        growth = 4 if now - self._started < _SLOW_SECONDS else 1
+        growth = 4 if now - self._started < tuning.SLOW_BATCH_SECONDS else 1
         self._quota = clamp(min(self._quota * growth, fitting), 1, self._most_pairs)
         taken = (self._keys, self._values) if batch is None else batch.columns()
         self._unrolled = self._unrolled_like(*samples) if batch is None else batch.emptied()
@@ -126,44 +125,8 @@ class Collector:
         return None if value.kind is object else Unrolled(key, value)
 
     def _fill(self, pairs: Iterator[Any]) -> None:
-        keys, values, size, limit = self._keys, self._values, self.size, self._limit
-        small, kind_of = SMALL_IMMUTABLES, type
-        try:
-            for pair in pairs:
-                try:
-                    key, value = pair
-                except (TypeError, ValueError):
-                    raise self._not_a_pair(pair) from None
-                keys.append(key)
-                kind = kind_of(value)
-                if kind is str:
-                    if kind_of(pair) is not tuple and kind_of(pair) is not list:
-                        raise self._not_a_pair(pair)  # Such as "ab", which unpacks.
-                    size += len(value)
-                elif kind is tuple or kind is dict:
-                    for item in value if kind is tuple else value.values():
-                        if kind_of(item) is str:
-                            size += len(item)
-                        elif kind_of(item) not in small:
-                            value = Pickled(dumps(value))
-                            size += len(value)
-                            break
-                    else:
-                        size += 8 * len(value)
-                        if kind is dict:
-                            value = value.copy()
-                elif kind not in small:
-                    if kind is not bytes and kind is not Pickled:
-                        value = Pickled(dumps(value))
-                    size += len(value)
-                values.append(value)
-                if size > limit:
-                    break
-        finally:
-            self.size = size
-
-    def _not_a_pair(self, found: Any) -> JobError:
-        return JobError(f"the {self._name} must yield (key, value) pairs, not {brief(found)}")
+        for found in add_frozen(pairs, self._keys, self._values, self, self._limit):
+            raise JobError(f"the {self._name} must yield (key, value) pairs, not {brief(found)}")
 
 
 def _rough_size(value: Any) -> int:
@@ -193,10 +156,11 @@ def _in_pieces(
 
 def pairs_from_job(yielded: Iterable[Any], name: str) -> Iterator[Pairs]:
     """What a batch method yields, checked and without empty batches."""
-    for item in yielded:
-        if not isinstance(item, tuple) or len(item) != 2:
-            raise JobError(f"{name} must yield (keys, values), not {brief(item)}")
-        keys = from_job(item[0])
-        if len(keys):
-            yield Pairs(keys, from_job(item[1], len(keys)))
-        del item, keys
+    yield from filter(None, map(partial(_checked, name), yielded))
+
+
+def _checked(name: str, item: Any) -> Pairs | None:
+    if not isinstance(item, tuple) or len(item) != 2:
+        raise JobError(f"{name} must yield (keys, values), not {brief(item)}")
+    keys = from_job(item[0])
+    return Pairs(keys, from_job(item[1], len(keys))) if len(keys) else None

@@ -1,8 +1,10 @@
 """How a job's map output is combined before it is spilled."""
 
+import pickle
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -10,24 +12,30 @@ import numpy as np
 from spillmr.codec import buffers
 from spillmr.codec.columns import to_column
 from spillmr.codec.concat import concat
+from spillmr.codec.frozen import dumps
 from spillmr.errors import JobError, brief
 from spillmr.job.aggregates import is_declared
 from spillmr.job.calls import as_generator, running
 from spillmr.operators.collect import Collector
-from spillmr.operators.folds import Fold, fold_of
-from spillmr.operators.groups import SLICE_ROWS, GroupBatch, slices_of
+from spillmr.operators.column_fold import ColumnFold
+from spillmr.operators.folds import fold_of
+from spillmr.operators.groups import GroupBatch, slices_of
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.spiller import Combining
+from spillmr.system import tuning
 from spillmr.system.budget import Budget
 
+_PAIRS = (tuple, list)
 
-def map_side_fold(combiner: Any) -> Fold | None:
+
+def map_side_fold(combiner: Any) -> ColumnFold | None:
     """The fold whose states, not the mapper's values, go through the shuffle."""
     return fold_of(combiner) if is_declared(combiner) else None
 
 
 def combining_of(combiner: Any, widens: bool, budget: Budget) -> Combining:
-    if fold := map_side_fold(combiner):
+    if is_declared(combiner):
+        fold = fold_of(combiner, budget)
         may_fold = partial(fold.stays_within, size=budget.long_list)
         return Combining(fold=fold.merge, may_fold=may_fold, widen=widens)
     if combiner is None:
@@ -52,8 +60,8 @@ def _rewrite(combiner: Any, slice_bytes: int, batch: SortedRows) -> Rows:
     )
     owners = [single]
     columns = [buffers.take(values, batch.starts[single])] if len(single) else []
-    del values
-    collector = Collector("combiner", slice_bytes, SLICE_ROWS)
+    del values  # `groups` has a copy.
+    collector = Collector("combiner", slice_bytes, tuning.SLICE_ROWS)
     for batches in (collector.drain(_outputs(combiner, groups, slice_bytes)), collector.rest()):
         for numbers, combined in batches:
             owners.append(several[numbers])
@@ -66,17 +74,43 @@ def _rewrite(combiner: Any, slice_bytes: int, batch: SortedRows) -> Rows:
 
 
 def _outputs(combiner: Any, groups: GroupBatch, slice_bytes: int) -> Iterator[tuple[int, Any]]:
-    key = None
+    key, harmless = None, set[tuple[Any, ...]]()
     with running(lambda: f"the combiner failed on key {brief(key)}"):
         for piece in slices_of(groups, slice_bytes):
             for number, key, values in zip(count(piece.first_group), piece.keys, piece.values):
                 for value in combiner(key, iter(values)):
-                    if type(value) is tuple and type(values[0]) is not tuple:
-                        _refuse_pair(key, value)
+                    if isinstance(value, _PAIRS) and len(value) == 2:
+                        form = type(values[0]), type(value[1]), value[0] is key
+                        if form not in harmless:
+                            _refuse_key_and_value(combiner, key, values[0], value)
+                            harmless.add(form)
                     yield number, value
 
 
-def _refuse_pair(key: Any, value: tuple[Any, ...]) -> None:
-    """Other tools' combiners yield pairs. A small number may be the key by chance; text is not."""
-    if len(value) == 2 and value[0] is key and isinstance(key, str | tuple):
-        raise JobError("the combiner yielded (key, value); it must yield only the value")
+def _refuse_key_and_value(combiner: Any, key: Any, given: Any, pair: Any) -> None:
+    """Other tools' combiners yield a key and a value, but a pair may also be just a value."""
+    if isinstance(given, _PAIRS) and _depth(pair) <= _depth(given):
+        return
+    is_labelled = isinstance(given, Number) and not isinstance(pair[0], Number)
+    if is_labelled or not _takes_back(combiner, key, pair):
+        raise JobError(
+            f"the combiner yielded {brief(pair)} for values such as {brief(given)}; "
+            "it must yield only the value, in the form that it is given, and no key"
+        )
+
+
+def _takes_back(combiner: Any, key: Any, pair: Any) -> bool:
+    """Whether the combiner, given its own pair, neither fails, wraps it, nor puts the key first."""
+    if type(key) in (int, str, bytes):  # Python shares short ones, so make one that is its own.
+        key = type("Key", (type(key),), {})(key)
+    try:
+        again = list(combiner(key, iter([pickle.loads(dumps(pair))])))
+    except Exception:
+        return False
+    sequences = [each for each in again if isinstance(each, _PAIRS) and each]
+    return not any(each[0] is key or _depth(each) > _depth(pair) for each in sequences)
+
+
+def _depth(value: Any) -> int:
+    """How deeply tuples and lists are nested, going by the last item of each."""
+    return 1 + _depth(value[-1] if value else None) if isinstance(value, _PAIRS) else 0

@@ -1,11 +1,8 @@
-"""Declared aggregates, computed on whole columns.
-
-A fold turns values into partial states (`start`), merges each group's states into one (`merge`,
-any number of times, always in input order) and turns states into results (`finish`).
-"""
+"""Declared aggregates, computed on whole columns."""
 
 import decimal
 import numbers
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,41 +16,15 @@ from spillmr.codec.key_columns import encode_elements, first_bytes, invert, orde
 from spillmr.codec.numerals import EXACT, from_integers, means, to_integers
 from spillmr.errors import JobError, brief
 from spillmr.job import aggregates
+from spillmr.operators.column_fold import ColumnFold
 from spillmr.operators.long_top import LongTop, Room
+from spillmr.operators.python_fold import PythonFold
 from spillmr.operators.selecting import select
 from spillmr.shuffle.rows import Groups, Rows
 from spillmr.shuffle.sort import sort_bytes
+from spillmr.system.budget import LEAST_MEMORY, Budget
 
 _INT64 = np.iinfo(np.int64)
-
-
-class Fold:
-    def __init__(self, declared: Any) -> None:
-        self.declared = declared
-
-    def start(self, values: Column) -> Column:
-        of = self.declared.of
-        return values if of is None else to_column(select(values, of))
-
-    def merge(self, states: Column, groups: Groups) -> Column:
-        raise NotImplementedError
-
-    def finish(self, states: Column) -> Values:
-        return states
-
-    def stays_within(self, states: Column, size: int) -> bool:
-        """Whether merging states like these makes none of more than about `size` bytes."""
-        return True
-
-    def set_aside(self, state: Column, room: Room) -> Column:
-        """One key's state, less what has grown too large for memory and is now in scratch.
-
-        If there is any, `has_set_aside` until `finish` is given that key's last state, alone.
-        """
-        return state
-
-    def has_set_aside(self) -> bool:
-        return False
 
 
 def _empty_groups(states: Column, groups: Groups) -> Numbers | None:
@@ -64,7 +35,7 @@ def _empty_groups(states: Column, groups: Groups) -> Numbers | None:
     return np.bincount(present, minlength=groups.count) == 0
 
 
-class _Sum(Fold):
+class _Sum(ColumnFold):
     def start(self, values: Column) -> Column:
         values = super().start(values)
         kind = values.type
@@ -146,12 +117,12 @@ class _Mean(_Sum):
         return means(totals, counts, keep_types=True)
 
 
-class _First(Fold):
+class _First(ColumnFold):
     def merge(self, states: Column, groups: Groups) -> Column:
         return buffers.take(states, groups.firsts)
 
 
-class _Last(Fold):
+class _Last(ColumnFold):
     def merge(self, states: Column, groups: Groups) -> Column:
         return buffers.take(states, groups.reduce(np.maximum, np.arange(len(states)), 0))
 
@@ -165,7 +136,7 @@ def _best_first(ranks: Values, greatest: bool) -> tuple[Numbers, int]:
     return np.roll(positions, -nones) if greatest else positions, nones
 
 
-class _Extreme(Fold):
+class _Extreme(ColumnFold):
     def merge(self, states: Column, groups: Groups) -> Column:
         if states.type == pa.null():
             return pa.nulls(groups.count)
@@ -198,7 +169,7 @@ def _ordered_bits(floats: Numbers) -> Numbers:
     return (ordered_doubles(floats) ^ keys.SIGN_BIT).view(np.int64)
 
 
-class _Top(Fold):
+class _Top(ColumnFold):
     _long: LongTop | None = None
 
     def start(self, values: Column) -> Column:
@@ -245,9 +216,9 @@ class _Top(Fold):
         return Rows.of(encode_elements(select(items, self.declared.by), descending=True), items)
 
 
-class _Several(Fold):
-    def __init__(self, declared: tuple[aggregates.Aggregate, ...]) -> None:
-        self._folds = list(map(fold_of, declared))
+class _Several(ColumnFold):
+    def __init__(self, declared: tuple[aggregates.Fold, ...], budget: Budget) -> None:
+        self._folds = [fold_of(each, budget) for each in declared]
         self._names: list[str] = []
         for each in declared:
             name = type(each).__name__.lower() + (f"_{each.of}" if isinstance(each.of, str) else "")
@@ -260,10 +231,18 @@ class _Several(Fold):
         each = zip(self._folds, fields_of(states), strict=True)
         return tuple_column([fold.merge(state, groups) for fold, state in each], groups.count)
 
-    def finish(self, states: Column) -> Values:
+    def results(self, states: Column) -> Iterator[Values]:
+        """A piece ends wherever one of the folds' pieces does."""
         each = zip(self._folds, fields_of(states), strict=True)
-        results = [to_column(fold.finish(state)) for fold, state in each]
-        return tuple_column(results, len(states), self._names)
+        sources = [map(to_column, fold.results(state)) for fold, state in each]
+        ready = [pa.nulls(0)] * len(sources)
+        while True:
+            both = zip(ready, sources, strict=True)
+            ready = [piece if len(piece) else next(source, piece) for piece, source in both]
+            if not (count := min(map(len, ready))):
+                return
+            yield tuple_column([piece[:count] for piece in ready], count, self._names)
+            ready = [piece[count:] for piece in ready]
 
     def stays_within(self, states: Column, size: int) -> bool:
         each = zip(self._folds, fields_of(states), strict=True)
@@ -277,7 +256,7 @@ class _Several(Fold):
         return any(fold.has_set_aside() for fold in self._folds)
 
 
-_FOLDS = {
+_FOLDS: dict[type, type[ColumnFold]] = {
     aggregates.Sum: _Sum,
     aggregates.Count: _Count,
     aggregates.Mean: _Mean,
@@ -289,5 +268,12 @@ _FOLDS = {
 }
 
 
-def fold_of(declared: Any) -> Fold:
-    return _Several(declared) if isinstance(declared, tuple) else _FOLDS[type(declared)](declared)
+_SMALL_BUDGET = Budget(LEAST_MEMORY // 2, 1)
+
+
+def fold_of(declared: Any, budget: Budget = _SMALL_BUDGET) -> ColumnFold:
+    """What computes a fold or a tuple of them. Only merging and finishing draw on `budget`."""
+    if isinstance(declared, tuple):
+        return _Several(declared, budget)
+    known = next((_FOLDS[kind] for kind in type(declared).__mro__ if kind in _FOLDS), None)
+    return known(declared) if known else PythonFold(declared, budget)

@@ -1,6 +1,6 @@
 """Sorted rows as groups of values, in columns or as slices of Python objects."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,8 +10,7 @@ import numpy as np
 from spillmr.codec.buffers import Column, Numbers, take
 from spillmr.codec.columns import cut_by_size, to_lists, to_python
 from spillmr.shuffle.rows import SortedRows
-
-SLICE_ROWS = 4096
+from spillmr.system import tuning
 
 
 class GroupBatch:
@@ -66,9 +65,6 @@ class GroupBatch:
         )
 
 
-split_at_ends = GroupBatch.split
-
-
 class Slice(NamedTuple):
     """Part of a `GroupBatch` as Python objects."""
 
@@ -92,20 +88,14 @@ def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
 
 def _cuts(batch: GroupBatch, size: int) -> Iterator[tuple[int, int]]:
     """Stretches of the values, such that neither they nor their keys are much over `size`."""
-    for start, stop in cut_by_size(batch.values, size, SLICE_ROWS):
+    for start, stop in cut_by_size(batch.values, size, tuning.SLICE_ROWS):
         first, end = batch.starts.searchsorted([start + 1, stop])
-        later = cut_by_size(batch.keys[first:end], size, SLICE_ROWS)[1:]
+        later = cut_by_size(batch.keys[first:end], size, tuning.SLICE_ROWS)[1:]
         yield from pairwise([start, *(int(batch.starts[first + at]) for at, _ in later), stop])
 
 
-def group_batches(merged: Iterable[SortedRows]) -> Iterator[GroupBatch]:
-    last = None
-    for batch in merged:
-        continues, last = batch.key_bytes(0) == last, batch.key_bytes(-1)
-        groups = GroupBatch(partial(_keys_of, batch), batch.values(), batch.starts, continues)
-        del batch
-        yield groups
-        del groups
+def group_batch(batch: SortedRows) -> GroupBatch:
+    return GroupBatch(partial(_keys_of, batch), batch.values(), batch.starts, batch.continues)
 
 
 def _keys_of(batch: SortedRows) -> Column:

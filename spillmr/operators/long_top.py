@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from spillmr.codec.columns import Values, cut_by_size, to_python
 from spillmr.codec.concat import concat
 from spillmr.codec.long_list import LongList, list_too_long
-from spillmr.operators.groups import SLICE_ROWS
 from spillmr.shuffle.merge import Merger
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.stores import LocalDisk
+from spillmr.system import tuning
 from spillmr.system.budget import Budget
 from spillmr.system.process import release_freed_memory
 
@@ -72,7 +72,7 @@ class LongTop:
         pieces = (
             rows.values[start:stop]
             for rows in self._best()
-            for start, stop in cut_by_size(rows.values, budget.python_batch, SLICE_ROWS)
+            for start, stop in cut_by_size(rows.values, budget.python_batch, tuning.SLICE_ROWS)
         )
         if output_format is not None:
             copies = 2 if output_format in ("tsv", "text", "null") else 5

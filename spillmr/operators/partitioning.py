@@ -14,7 +14,7 @@ from spillmr.job.options import MOST_REDUCERS, PARTITIONERS
 from spillmr.shuffle.partition import BY_NAME, in_sorted_order
 from spillmr.shuffle.rows import SortedRows
 from spillmr.shuffle.spiller import Layout
-from spillmr.system.units import MIB
+from spillmr.system import tuning
 
 LETTERS = 26
 
@@ -54,7 +54,10 @@ class Partitioning:
         if self.function is None:
             return in_sorted_order(BY_NAME[self.name](batch.rows.keys, partitions), batch)
         keys = batch.heads().decoded_keys()
-        chosen = [self._ask(keys[start:stop]) for start, stop in cut_by_size(keys, MIB, 8192)]
+        chosen = [
+            self._ask(keys[start:stop])
+            for start, stop in cut_by_size(keys, *tuning.PARTITIONED_AT_ONCE)
+        ]
         return np.repeat(np.concatenate(chosen), np.diff(batch.starts, append=len(batch)))
 
     def _ask(self, keys: Column) -> Numbers:

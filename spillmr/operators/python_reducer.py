@@ -12,8 +12,9 @@ from spillmr.codec.key_columns import encode_keys
 from spillmr.errors import brief
 from spillmr.job.calls import Guarded, as_generator, running
 from spillmr.operators.collect import Collector
-from spillmr.operators.groups import SLICE_ROWS, GroupBatch, Slice, slices_of
+from spillmr.operators.groups import GroupBatch, Slice, slices_of
 from spillmr.results.write.writer import Pairs
+from spillmr.system import tuning
 from spillmr.system.budget import Budget
 
 
@@ -31,7 +32,7 @@ class _ExpectedKeys:
             self._columns.append(column)
             self._size += column.nbytes
             # It drops keys, and yields too few to tell.
-            if len(self._keys) > 8 * SLICE_ROWS or self._size > self._limit:
+            if len(self._keys) > 8 * tuning.SLICE_ROWS or self._size > self._limit:
                 self._keys, self._columns = None, []
 
     def pairs(self, keys: list[Any], values: Values) -> Pairs:
@@ -60,7 +61,7 @@ class PythonReducer:
         self._keys_left: Iterator[Any] = iter(())
 
     def pairs(self, consumed: Callable[[float], None]) -> Iterator[Pairs]:
-        collector = Collector("reducer", self._limit, 4 * SLICE_ROWS)
+        collector = Collector("reducer", self._limit, 4 * tuning.SLICE_ROWS)
         drained = chain.from_iterable(map(collector.drain, map(chain.from_iterable, self._calls())))
         batches = chain(drained, collector.rest())
         while True:
@@ -71,14 +72,16 @@ class PythonReducer:
             left = length_hint(self._keys_left) / max(len(self._keys), 1)
             consumed(self._values_sliced - left * self._values_in_slice)
             yield self._expected.pairs(*batch)
-            del batch
+            del batch  # Not held while the next is made.
 
     def _counted_slices(self, batches: Iterator[GroupBatch]) -> Iterator[Slice]:
-        for piece in chain.from_iterable(slices_of(batch, self._limit) for batch in batches):
-            self._values_in_slice = piece.size
-            self._values_sliced += piece.size
-            yield piece
-            del piece
+        pieces = chain.from_iterable(slices_of(batch, self._limit) for batch in batches)
+        return map(self._counted, pieces)
+
+    def _counted(self, piece: Slice) -> Slice:
+        self._values_in_slice = piece.size
+        self._values_sliced += piece.size
+        return piece
 
     def _failure(self) -> str:
         if not self._keys:
@@ -99,7 +102,7 @@ class PythonReducer:
             # The slice's last group may go on in later ones, so its values are streamed.
             lists = self._lists_of_last_group(piece)
             key = piece.keys[last]
-            del piece
+            del piece  # So that a long group's objects are held one slice at a time.
             yield self._call([key], [chain.from_iterable(lists)])
             for _ in lists:  # The reducer need not have read them all.
                 pass
@@ -107,7 +110,7 @@ class PythonReducer:
 
     def _lists_of_last_group(self, piece: Slice) -> Iterator[list[Any]]:
         yield piece.values[-1]
-        del piece
+        del piece  # Not held while the next slice is made.
         while True:
             self._slice = following = None
             self._slice = following = next(self._slices, None)

@@ -17,7 +17,7 @@ from spillmr.job.aggregates import is_declared
 from spillmr.job.calls import Guarded, as_generator, running
 from spillmr.operators.collect import pairs_from_job
 from spillmr.operators.folds import fold_of
-from spillmr.operators.groups import GroupBatch, group_batches, split_at_ends
+from spillmr.operators.groups import GroupBatch, group_batch
 from spillmr.operators.long_top import Room
 from spillmr.operators.python_reducer import PythonReducer
 from spillmr.results.write.writer import Pairs
@@ -45,11 +45,11 @@ def reduce_pairs(
     if is_declared(function):
         return _declared(reducer, merged, room)
     if form == "reducer":
-        return PythonReducer(function, group_batches(merged), room.budget).pairs(consumed)
+        return PythonReducer(function, map(group_batch, merged), room.budget).pairs(consumed)
     if form == "reduce_batch":
-        return _whole_groups(function, group_batches(merged), room.budget)
+        return _whole_groups(function, map(group_batch, merged), room.budget)
     if form == "reduce_stream":
-        return _streamed(function, Guarded(map(_exposed, group_batches(merged))))
+        return _streamed(function, Guarded(map(_exposed, map(group_batch, merged))))
     return map(pairs_of, map(SortedRows.gathered, merged))
 
 
@@ -58,12 +58,18 @@ def pairs_of(rows: Rows, with_key_bytes: bool = True) -> Pairs:
 
 
 def _declared(reducer: Reducer, merged: Iterator[SortedRows], room: Room) -> Iterator[Pairs]:
-    fold = fold_of(reducer.function)
+    fold = fold_of(reducer.function, room.budget)
     if reducer.finish is not None:
         room = replace(room, output_format=None)
 
     def finished(rows: Rows) -> Iterator[Pairs]:
-        keys, values = rows.decoded_keys(), fold.finish(rows.values)
+        start = 0
+        for values in fold.results(rows.values):
+            yield from paired(rows.slice(start, start + len(values)), values)
+            start += len(values)
+
+    def paired(rows: Rows, values: Values) -> Iterator[Pairs]:
+        keys = rows.decoded_keys()
         if reducer.finish is None:
             yield Pairs(keys, values, rows.keys)
             return
@@ -74,19 +80,23 @@ def _declared(reducer: Reducer, merged: Iterator[SortedRows], room: Room) -> Ite
             for pairs in pairs_from_job(yielded, "finish_batch"):
                 yield pairs._replace(key_bytes=rows.keys if _same(pairs.keys, keys) else None)
 
-    # The last key may go on in the next batch, so its state is held back and merged with that.
-    held: Rows | None = None
-    for batch in merged:
+    def folded(batch: SortedRows) -> Rows:
         states = batch.values() if reducer.gets_states else fold.start(batch.values())
         if len(batch.starts) < len(batch):
             states = fold.merge(states, batch.groups())
-        rows = batch.heads(states)
-        del batch, states
-        if held is not None and held.keys[0] == rows.keys[0]:
-            both = concat([held.values, rows.values[:1]], reducer.widens)
-            state = fold.merge(both, Groups(np.zeros(2, int), 1))
-            held = held.take(np.zeros(1, int), fold.set_aside(state, room))
-            del both, state
+        return batch.heads(states)
+
+    def extended(row: Rows, more: Column) -> Rows:
+        state = fold.merge(concat([row.values, more], reducer.widens), Groups(np.zeros(2, int), 1))
+        return row.take(np.zeros(1, int), fold.set_aside(state, room))
+
+    # The last key may go on in the next batch, so its state is held back and merged with that.
+    held: Rows | None = None
+    for batch in merged:
+        rows, continues = folded(batch), batch.continues
+        del batch  # It may be one very large row, which finishing will copy.
+        if held is not None and continues:
+            held = extended(held, rows.values[:1])
             rows = rows.slice(1, len(rows))
         if len(rows):
             complete = ([held] if held else []) + [rows.slice(0, len(rows) - 1)]
@@ -114,7 +124,7 @@ def _whole_groups(function: Any, batches: Iterator[GroupBatch], budget: Budget) 
 
     key, held = None, []  # The last group so far, which may go on.
     for batch in batches:
-        continued, whole, last = split_at_ends(batch)
+        continued, whole, last = batch.split()
         if continued is not None:
             held.append(continued)
             if sum(piece.nbytes for piece in held) > budget.share // 4:

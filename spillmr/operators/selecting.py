@@ -17,7 +17,7 @@ from spillmr.codec.key_columns import encode_elements
 from spillmr.errors import JobError, brief
 from spillmr.job.aggregates import By, Selector
 from spillmr.job.calls import running
-from spillmr.system.units import MIB
+from spillmr.system import tuning
 
 
 def select(values: Values, selector: Selector) -> Values:
@@ -34,7 +34,7 @@ def select(values: Values, selector: Selector) -> Values:
                 return values.field(selector)
         if is_dicts(values) and selector in values.type.value_type.names:
             return values.flatten().field(selector)
-        pieces = [values[start:stop] for start, stop in cut_by_size(values, MIB // 4, 8192)]
+        pieces = [values[start:stop] for start, stop in cut_by_size(values, *tuning.PICKED_AT_ONCE)]
     pick = selector if callable(selector) else lambda value: _member(value, selector)
     with running(f"picking {brief(getattr(selector, '__name__', selector))} from a value failed"):
         # Not `map`, which would take a StopIteration for the end.

@@ -52,7 +52,7 @@ class Staging:
                 break
             most = None if most is None else most - len(keys)
             yield Pairs(keys, values)
-            del keys, values
+            del keys, values  # So that one batch is held at a time.
         self.close()
 
     def _batches(self) -> Iterator[Pairs]:
@@ -146,7 +146,7 @@ class StagedRows:
         for keys, values, _ in self.pairs_from(records):
             # The job may go on to change its lists, and what they hold.
             self.staging.add(keys.copy() if isinstance(keys, list) else keys, to_column(values))
-            del keys, values
+            del keys, values  # Not held while the job makes its next batch.
 
     def _guarded(
         self, call: Callable[[pa.RecordBatch], object], records: pa.RecordBatch, counts: bool

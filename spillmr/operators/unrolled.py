@@ -26,9 +26,9 @@ from spillmr.codec.columns import (
     make_dicts,
     tuple_column,
 )
+from spillmr.system import tuning
 
 _ITEM_TYPES = {int, float, bool, str, bytes}
-_MOST_ITEMS = 32
 
 
 class ItemTypes(NamedTuple):
@@ -45,7 +45,7 @@ class ItemTypes(NamedTuple):
         kind = type(value)
         if kind in _ITEM_TYPES:
             return cls(kind)
-        if kind not in (tuple, dict) or not 0 < len(value) <= _MOST_ITEMS:
+        if kind not in (tuple, dict) or not 0 < len(value) <= tuning.MOST_UNROLLED_ITEMS:
             return cls()
         items = tuple(map(type, value if kind is tuple else value.values()))
         if not _ITEM_TYPES.issuperset(items) or (kind is dict and not are_field_names(value)):

@@ -11,11 +11,9 @@ import numpy as np
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.shuffle.rows import Groups
+from spillmr.system import tuning
 
 MULTIPLIERS = (0x9E37_79B9_7F4A_7C15, 0xC2B2_AE3D_27D4_EB4F, 0xD6E8_FEB8_6659_FD93)
-KEYS_IN_CACHE = 40_000
-_MOST_SLOT_BITS = 18
-_LONGEST_KEY = 23
 
 
 def _leaders_of(words: list[Numbers], attempt: int = 0) -> Numbers:
@@ -24,7 +22,7 @@ def _leaders_of(words: list[Numbers], attempt: int = 0) -> Numbers:
     Either all the rows of a key get its first row, or, rarely, each of them gets itself.
     """
     count, multiplier = len(words[0]), MULTIPLIERS[attempt]
-    bits = min(count.bit_length(), _MOST_SLOT_BITS)
+    bits = min(count.bit_length(), tuning.HASH_SLOT_BITS)
     hashes = words[0] * np.uint64(multiplier)
     for word in words[1:]:
         hashes ^= hashes >> 29
@@ -48,14 +46,14 @@ def _leaders_of(words: list[Numbers], attempt: int = 0) -> Numbers:
 
 def group_by_hash(keys: Column, expected: int) -> Groups:
     """Groups of about `expected` keys. One may be left as several groups, in row order."""
-    if expected < KEYS_IN_CACHE:
+    if expected < tuning.KEYS_IN_CACHE:
         return _group_in_arrow(keys)
     data = buffers.bytes_of(keys)
     starts, lengths = buffers.starts_and_lengths(keys)
     longest = int(lengths.max())
     if longest > 15 and np.count_nonzero(lengths > 15) * 20 < len(keys):
         longest = 15
-    if longest > _LONGEST_KEY:
+    if longest > tuning.LONGEST_HASHED_KEY:
         return _group_in_arrow(keys)
     words = [buffers.load_words(data, starts, lengths)]
     for depth in range(8, longest + 1, 8):

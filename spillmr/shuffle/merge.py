@@ -16,7 +16,7 @@ Where the blocks are large, the step stops at a few keys on the way, to sort wit
 import os
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 import msgspec
@@ -26,15 +26,11 @@ from spillmr.codec.buffers import value_reader
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import sort_rows
-from spillmr.system.units import KIB, MIB, clamp
+from spillmr.system import tuning
+from spillmr.system.units import clamp
 
 Run: TypeAlias = Iterator[Rows]
 Position: TypeAlias = tuple[bytes, ...]
-
-_SMALLEST_BATCH = 3 * MIB
-_LONGEST_PREFIX = 4 * KIB
-_WORTH_A_VISIT = 128 * KIB
-"""Small batches stay in the cache, but each visits every run: this much repays the visit."""
 
 
 class _Block:
@@ -124,18 +120,18 @@ def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[S
                     frontiers.add(frontier)
                     continue
             frontiers.add((block.position(block.stop - 1), rank))
-            wanted = clamp(2 * len(frontiers) * block_weight, _SMALLEST_BATCH, batch_weight)
-        del block, frontier
+            wanted = clamp(
+                2 * len(frontiers) * block_weight, tuning.SMALLEST_MERGE_BATCH, batch_weight
+            )
+        del block, frontier  # Or a very large row would outlive its batch.
         last = frontiers[0] if frontiers else (None, 0)
-        pieces = weight // max(len(runs) * _WORTH_A_VISIT, _SMALLEST_BATCH)
+        pieces = weight // max(len(runs) * tuning.WORTH_A_VISIT, tuning.SMALLEST_MERGE_BATCH)
         stops = _stops_before(last[0], cursors, pieces)
         if bulky and last[0] is not None:
             # A row that fills a block is its run's frontier. Cut alone, it is never copied.
             stops.append((last[0], last[1] - 1))
         for bound, bound_rank in (*stops, last):
-            if batch := _cut_batch(cursors, lowest, bound, bound_rank, widen):
-                yield from batch.slices()
-                del batch
+            yield from _cut_batch(cursors, lowest, bound, bound_rank, widen)
             lowest = bound[0] if bound else b""
 
 
@@ -152,8 +148,8 @@ def _stops_before(
 
 def _cut_batch(
     cursors: list[_Cursor], lowest: bytes, bound: Position | None, rank: int, widen: bool
-) -> SortedRows | None:
-    """No key that is left is below `lowest`."""
+) -> Iterable[SortedRows]:
+    """The rows before `bound`, sorted, in slices. No key that is left is below `lowest`."""
     pieces: list[Rows] = []
     extremes = [lowest, bound[0] if bound else b""]
     count = sources = 0
@@ -168,12 +164,12 @@ def _cut_batch(
         pieces += taken
         sources += bool(taken)
     if not count:
-        return None
+        return ()
     rows = Rows.concat(pieces, widen)
     pieces.clear()
-    del taken
-    shared = len(os.path.commonprefix([key[:_LONGEST_PREFIX] for key in extremes]))
-    return sort_rows(rows, sources, shared).first(count)
+    del taken  # The blocks are freed before the sort takes its own memory.
+    shared = len(os.path.commonprefix([key[: tuning.LONGEST_SKIPPED_PREFIX] for key in extremes]))
+    return sort_rows(rows, sources, shared).first(count).slices()
 
 
 class Merger(msgspec.Struct):

@@ -11,12 +11,10 @@ from spillmr.codec.key_columns import first_bytes, hash_partitions
 from spillmr.codec.keys import LETTER_OF_BYTE
 from spillmr.shuffle.rows import SortedRows
 from spillmr.shuffle.runs import Spill, Storage
+from spillmr.system import tuning
 
 Assign: TypeAlias = Callable[[SortedRows, int], Numbers]
 """The partition of each row, in sorted order, given the number of partitions."""
-
-_SAMPLED_SPILLS = 256
-_INDEX_SAMPLES = 16_384
 
 
 def letter_partitions(keys: Column, partitions: int) -> Numbers:
@@ -41,9 +39,9 @@ def range_boundaries(storage: Storage, spills: list[Spill], partitions: int) -> 
     if partitions == 1:
         return []
     samples: list[tuple[bytes, float]] = []
-    chosen = spills[:: len(spills) // _SAMPLED_SPILLS + 1]
+    chosen = spills[:: len(spills) // tuning.SAMPLED_SPILLS + 1]
     wanted = -(-32 * partitions // max(len(chosen), 1))
-    most = max(8 * wanted, _INDEX_SAMPLES // max(len(chosen), 1))
+    most = max(8 * wanted, tuning.SAMPLED_BLOCKS // max(len(chosen), 1))
     for spill in chosen:
         index = storage.index(spill, 0)
         blocks = index.blocks[:: len(index.blocks) // most + 1]

@@ -1,6 +1,6 @@
 """The shuffle's unit of work: a batch of rows, and a view of it in key order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -10,17 +10,9 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.concat import concat
 from spillmr.codec.key_columns import decode_keys
-from spillmr.system.units import MIB
-
-BYTES_TO_SORT_A_ROW = 48
-"""Temporary arrays that sorting needs for each row, beside the row itself."""
-CACHE_BYTES = MIB
-"""What a core's own cache holds with room to spare. Work on more is several times as slow."""
+from spillmr.system import tuning
 
 _KEYS, _VALUES, _ORIGINALS = range(3)
-_BYTES_FOR_AN_ARRAY = 1024
-"""Arrow's own bookkeeping, which is most of a batch of a few wide rows."""
-_LEAST_SLICE_ROWS = 16_384
 
 
 @lru_cache(64)
@@ -94,7 +86,11 @@ class Rows:
     def weight(self) -> int:
         """Memory to reserve for holding and sorting these rows."""
         arrays = _arrays_in(self.values.type)
-        return self.size + BYTES_TO_SORT_A_ROW * len(self) + _BYTES_FOR_AN_ARRAY * (arrays - 1)
+        return (
+            self.size
+            + tuning.BYTES_TO_SORT_A_ROW * len(self)
+            + tuning.BYTES_FOR_AN_ARRAY * (arrays - 1)
+        )
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -116,7 +112,7 @@ class Rows:
     def take_column(self, position: int, rows: Numbers) -> Column:
         if len(self) == len(rows) == 1:  # One row may be very large.
             return self.batch.column(position)
-        if len(rows) < buffers.FEW_VALUES:
+        if len(rows) < tuning.FEW_VALUES:
             return buffers.take(self.batch.column(position), rows)
         if position not in self._takers:
             self._takers[position] = buffers.taker(self.batch.column(position))
@@ -146,6 +142,9 @@ class SortedRows:
     `positions[i]` is the row that comes i-th (None if they are in order already), and `is_first[i]`
     says whether its key differs from the one before.
     """
+
+    continues = False
+    """Whether the first key is the last of the batch before; see `with_continuations`."""
 
     def __init__(self, rows: Rows, positions: Numbers | None, is_first: Numbers) -> None:
         self.rows = rows
@@ -197,8 +196,8 @@ class SortedRows:
 
     def slices(self) -> Iterator["SortedRows"]:
         """Pieces that stay in the cache once gathered, yet are worth their fixed cost."""
-        fitting = len(self.rows) * CACHE_BYTES // max(self.rows.size, 1)
-        pieces = max(len(self) // max(fitting, min(_LEAST_SLICE_ROWS, 2 * fitting), 1), 1)
+        fitting = len(self.rows) * tuning.CACHE_BYTES // max(self.rows.size, 1)
+        pieces = max(len(self) // max(fitting, min(tuning.LEAST_SLICE_ROWS, 2 * fitting), 1), 1)
         step = -(-len(self) // pieces)
         return (self._slice(start, start + step) for start in range(0, len(self), step))
 
@@ -210,10 +209,22 @@ class SortedRows:
         follow one sequence for each stretch.
         """
         rows, count = self.rows, len(self)
-        if self.positions is None or rows.size < 4 * CACHE_BYTES or rows.size > 80 * count:
+        if self.positions is None or rows.size < 4 * tuning.CACHE_BYTES or rows.size > 80 * count:
             return self
         shift = max(14, (count - 1).bit_length() - 8)
         by_stretch = np.argsort((self.positions >> shift).astype(np.uint8), kind="stable")
         positions = np.empty(count, np.intp)
         positions[by_stretch] = np.arange(count)
         return SortedRows(rows.take(self.positions.take(by_stretch)), positions, self.is_first)
+
+
+def with_continuations(batches: Iterable[SortedRows]) -> Iterator[SortedRows]:
+    """Consecutive batches, each told whether it `continues` a group."""
+    last = None
+
+    def told(batch: SortedRows) -> SortedRows:
+        nonlocal last
+        batch.continues, last = batch.key_bytes(0) == last, batch.key_bytes(-1)
+        return batch
+
+    return map(told, batches)

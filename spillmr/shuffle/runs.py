@@ -11,6 +11,8 @@ import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import lz4.block
@@ -22,18 +24,13 @@ from spillmr.codec.buffers import value_reader
 from spillmr.codec.columns import cut_by_size
 from spillmr.errors import DamagedError
 from spillmr.job.policies import Store
-from spillmr.shuffle.rows import BYTES_TO_SORT_A_ROW, Rows
-from spillmr.system.tuning import Countdown
-from spillmr.system.units import MIB
+from spillmr.shuffle.rows import Rows
+from spillmr.system import tuning
 
 INDEXED_KEY_BYTES = 256
 """An index keeps this much of a block's first key: a lower bound of the block's keys."""
 
 _ENTRY = struct.Struct("<QQQ")  # A run index's offset, size and checksum.
-_BLOCKS_BETWEEN_TRIALS = 32
-_WRITE_BYTES = MIB
-_LARGEST_COMPRESSED = 2 * MIB
-"""A larger block is one very large row, and lz4 would hold two more copies of it."""
 
 
 class Block(msgspec.Struct, array_like=True, gc=False):
@@ -76,10 +73,15 @@ class Storage:
     scratch: str
     block_bytes: int
     saves_disk: bool = True
-    """False if the runs will fit the page cache, where only a large saving repays lz4's time."""
+    """False if the runs will fit the page cache."""
 
     def write(self, runs: Iterable[Iterable[Rows]]) -> Spill:
-        writer = _SpillWriter(self.block_bytes, 0.7 if self.saves_disk else 0.35)
+        ratio = (
+            tuning.COMPRESSION_PAYS_BELOW
+            if self.saves_disk
+            else tuning.CACHED_COMPRESSION_PAYS_BELOW
+        )
+        writer = _SpillWriter(self.block_bytes, ratio)
         writer.spill.handle = self.store.put(_in_large_writes(writer.chunks(runs)), self.scratch)
         return writer.spill
 
@@ -101,12 +103,13 @@ class Storage:
     def read_blocks(self, spill: Spill, index: RunIndex, blocks: list[Block]) -> Iterator[Rows]:
         schemas = [pa.ipc.read_schema(pa.py_buffer(schema)) for schema in index.schemas]
         for block in blocks:
-            data = self._checked(spill, block.offset, block.size, block.checksum)
-            if block.size != block.raw_size:
-                data = lz4.block.decompress(data, block.raw_size)
-            batch = pa.ipc.read_record_batch(pa.py_buffer(data), schemas[block.schema])
-            yield Rows(batch, block.raw_size)
-            del data, batch
+            yield self._read_block(spill, block, schemas[block.schema])
+
+    def _read_block(self, spill: Spill, block: Block, schema: pa.Schema) -> Rows:
+        data = self._checked(spill, block.offset, block.size, block.checksum)
+        if block.size != block.raw_size:
+            data = lz4.block.decompress(data, block.raw_size)
+        return Rows(pa.ipc.read_record_batch(pa.py_buffer(data), schema), block.raw_size)
 
     def read(self, spill: Spill, partition: int = 0) -> Iterator[Rows]:
         """A run's blocks, in order."""
@@ -119,15 +122,17 @@ class Storage:
         first_keys = [block.first_key for block in index.blocks]
         start = max(bisect_left(first_keys, low[:INDEXED_KEY_BYTES]) - 1, 0)
         stop = len(first_keys) if high is None else bisect_left(first_keys, high)
-        for rows in self.read_blocks(spill, index, index.blocks[start:stop]):
-            key, every = value_reader(rows.keys), range(len(rows))
-            begin = 0 if key(0) >= low else bisect_left(every, low, key=key)
-            end = len(rows)
-            if high is not None and key(end - 1) >= high:
-                end = bisect_left(every, high, key=key)
-            if begin < end:
-                yield rows.slice(begin, end)
-            del rows, key
+        blocks = self.read_blocks(spill, index, index.blocks[start:stop])
+        yield from filter(len, map(partial(_rows_between, low, high), blocks))
+
+
+def _rows_between(low: bytes, high: bytes | None, rows: Rows) -> Rows:
+    key, every = value_reader(rows.keys), range(len(rows))
+    begin = 0 if key(0) >= low else bisect_left(every, low, key=key)
+    end = len(rows)
+    if high is not None and key(end - 1) >= high:
+        end = bisect_left(every, high, key=key)
+    return rows.slice(begin, max(begin, end))
 
 
 def _damaged(spill: Spill) -> DamagedError:
@@ -140,8 +145,8 @@ def _in_large_writes(chunks: Iterator[Any]) -> Iterator[memoryview]:
     held: list[Any] = []
     size = 0
     for chunk in chunks:
-        large = len(chunk) >= _WRITE_BYTES // 16
-        if held and (large or size >= _WRITE_BYTES):
+        large = len(chunk) >= tuning.WRITE_BYTES // 16
+        if held and (large or size >= tuning.WRITE_BYTES):
             yield memoryview(b"".join(held))
             held, size = [], 0
         if large:
@@ -149,7 +154,7 @@ def _in_large_writes(chunks: Iterator[Any]) -> Iterator[memoryview]:
         else:
             held.append(chunk)
             size += len(chunk)
-        del chunk
+        del chunk  # Or two very large rows would be held at once.
     yield memoryview(b"".join(held))
 
 
@@ -157,15 +162,13 @@ class _SpillWriter:
     def __init__(self, block_bytes: int, worthwhile_ratio: float) -> None:
         self.spill = Spill()
         self._block_bytes, self._worthwhile_ratio = block_bytes, worthwhile_ratio
-        self._compression = Countdown()
+        self._compression = tuning.Countdown()
 
     def chunks(self, runs: Iterable[Iterable[Rows]]) -> Iterator[Any]:
         spill, directory = self.spill, []
         for partition, run in enumerate(runs):
             index = RunIndex([], [])
-            for rows in run:
-                yield from self._blocks(rows, index)
-                del rows
+            yield from chain.from_iterable(map(partial(self._blocks, index), run))
             if index.blocks:
                 spill.runs += 1
                 spill.last_filled = partition
@@ -177,32 +180,34 @@ class _SpillWriter:
         spill.size += len(directory) * _ENTRY.size
         yield b"".join(directory)
 
-    def _blocks(self, rows: Rows, index: RunIndex) -> Iterator[Any]:
-        spill, batch, keys = self.spill, rows.batch, rows.keys
-        schema = batch.schema.serialize().to_pybytes()
+    def _blocks(self, index: RunIndex, rows: Rows) -> Iterator[Any]:
+        schema = rows.batch.schema.serialize().to_pybytes()
         if schema not in index.schemas:
             index.schemas.append(schema)
         schema_number = index.schemas.index(schema)
-        for start, stop in cut_by_size(batch, self._block_bytes, self._block_bytes // 32):
-            raw = batch.slice(start, stop - start).serialize()
-            data = self._compress(raw)
-            first_key = keys[start].as_buffer()[:INDEXED_KEY_BYTES].to_pybytes()
-            count, checksum = stop - start, xxh3_64_intdigest(data)
-            index.blocks.append(
-                Block(spill.size, len(data), len(raw), checksum, schema_number, count, first_key)
-            )
-            spill.size += len(data)
-            spill.raw_size += len(raw)
-            spill.rows += count
-            spill.heaviest_block = max(spill.heaviest_block, len(raw) + BYTES_TO_SORT_A_ROW * count)
-            yield data
-            del raw, data
+        for start, stop in cut_by_size(rows.batch, self._block_bytes, self._block_bytes // 32):
+            yield self._block(index, schema_number, rows.slice(start, stop))
+
+    def _block(self, index: RunIndex, schema_number: int, rows: Rows) -> Any:
+        spill, raw = self.spill, rows.batch.serialize()
+        data = self._compress(raw)
+        first_key = rows.keys[0].as_buffer()[:INDEXED_KEY_BYTES].to_pybytes()
+        count, checksum = len(rows), xxh3_64_intdigest(data)
+        index.blocks.append(
+            Block(spill.size, len(data), len(raw), checksum, schema_number, count, first_key)
+        )
+        spill.size += len(data)
+        spill.raw_size += len(raw)
+        spill.rows += count
+        weight = len(raw) + tuning.BYTES_TO_SORT_A_ROW * count
+        spill.heaviest_block = max(spill.heaviest_block, weight)
+        return data
 
     def _compress(self, raw: pa.Buffer) -> Any:
         """lz4 is slow on data that barely shrinks, so after such a block it rests for a while."""
-        if len(raw) > _LARGEST_COMPRESSED or self._compression.is_resting():
+        if len(raw) > tuning.LARGEST_COMPRESSED or self._compression.is_resting():
             return raw
         packed = lz4.block.compress(raw, store_size=False)
         if len(packed) > self._worthwhile_ratio * len(raw):
-            self._compression.rest(_BLOCKS_BETWEEN_TRIALS)
+            self._compression.rest(tuning.COMPRESSION_REST)
         return packed if len(packed) < len(raw) else raw

@@ -24,14 +24,9 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.keys import mix
 from spillmr.shuffle.rows import Rows, SortedRows
+from spillmr.system import tuning
 
-FEW_ROWS = 300
-"""Below this, a round's fixed cost is more than a comparison sort's."""
-_ROUNDS = 4
 _RADIX_BITS = 32
-_BYTES_PER_ROUND = 30
-_MERGEABLE_RUNS = 64
-_ROWS_IN_CACHE = 32_768
 
 
 def sort_rows(rows: Rows, runs: int | None = None, shared: int = 0) -> SortedRows:
@@ -86,9 +81,9 @@ def refine(
     data = buffers.bytes_of(column)
     starts, lengths = buffers.starts_and_lengths(column)
     tied: Numbers | slice = slice(None) if untouched else np.flatnonzero(_in_a_tie(is_first))
-    for round_number in range(_ROUNDS):
+    for round_number in range(tuning.SORT_ROUNDS):
         rows = positions[tied]
-        if len(rows) < FEW_ROWS:
+        if len(rows) < tuning.FEW_ROWS:
             break
         whole = untouched and not round_number
         begin, left = (starts, lengths) if whole else (starts[rows], lengths[rows])
@@ -121,8 +116,8 @@ def _differs_from_previous(column: Column) -> Numbers:
 
 def _in_a_mixed_class(column: Column, rows: Numbers, is_first: Numbers) -> Numbers | slice:
     """Which rows are in a class that is more than one value repeated."""
-    sample = slice(len(rows) // 2, len(rows) // 2 + FEW_ROWS)
-    if len(rows) < FEW_ROWS or (
+    sample = slice(len(rows) // 2, len(rows) // 2 + tuning.FEW_ROWS)
+    if len(rows) < tuning.FEW_ROWS or (
         _differs_from_previous(buffers.take(column, rows[sample])).mean() > 0.9
     ):
         return slice(None)
@@ -147,7 +142,7 @@ def _common_prefix(column: Column) -> int:
 
 def _few_tie_when_narrow(data: Numbers, starts: Numbers, lengths: Numbers) -> bool:
     """Whether a round of the quicker radix sort would leave few rows for another."""
-    if len(starts) < 2 * _ROWS_IN_CACHE:
+    if len(starts) < 2 * tuning.ROWS_IN_CACHE:
         return False
     # So many rows hold 8 pairs that tie, for each row that the average row ties with.
     draws = np.arange(4 * math.isqrt(len(starts)), dtype=np.uint64)
@@ -203,8 +198,7 @@ def _sort_integers(code: Numbers, runs: int | None) -> tuple[Numbers, Numbers]:
         return moves, narrow.take(moves)
     code <<= row_bits
     code |= np.arange(len(code), dtype=np.uint64)
-    # Timsort merges a few sorted runs faster than the SIMD sort starts over.
-    code.sort(kind="stable" if runs is not None and runs <= _MERGEABLE_RUNS else "quicksort")
+    code.sort(kind="stable" if runs is not None and runs <= tuning.MERGEABLE_RUNS else "quicksort")
     moves = (code & ((1 << row_bits) - 1)).view(np.intp)
     code >>= row_bits
     return moves, code
@@ -220,7 +214,7 @@ def _pack_bytes(
 ) -> int:
     """Shift the varying bits of leading bytes into `code`. Returns how many bytes that used."""
     shortest, longest = extremes
-    used, limit = 0, min(longest, _BYTES_PER_ROUND)
+    used, limit = 0, min(longest, tuning.BYTES_PER_ROUND)
     while used < limit:
         ragged = shortest < min(used + 8, longest)
         words, varying = _next_words(data[used:], starts, lengths - used if ragged else None)
@@ -247,8 +241,11 @@ def _pack_bytes(
 def _append_fields(code: Numbers, words: Numbers, fields: list[list[int]]) -> None:
     """Shift these spans of the words' bits into `code`, a cache's worth of rows at a time."""
     total = sum(width for _, width in fields)
-    for start in range(0, len(code) if total else 0, _ROWS_IN_CACHE):
-        some, target = words[start : start + _ROWS_IN_CACHE], code[start : start + _ROWS_IN_CACHE]
+    for start in range(0, len(code) if total else 0, tuning.ROWS_IN_CACHE):
+        some, target = (
+            words[start : start + tuning.ROWS_IN_CACHE],
+            code[start : start + tuning.ROWS_IN_CACHE],
+        )
         target <<= total
         field, position = np.empty_like(some), total
         for lowest, width in fields:
@@ -266,8 +263,8 @@ def _next_words(
     `lengths` is given if some values end here before others. Their padding does not count.
     """
     words, in_any, in_all = np.empty(len(starts), np.uint64), 0, -1
-    for start in range(0, len(starts), _ROWS_IN_CACHE):
-        rows = slice(start, start + _ROWS_IN_CACHE)
+    for start in range(0, len(starts), tuning.ROWS_IN_CACHE):
+        rows = slice(start, start + tuning.ROWS_IN_CACHE)
         some = filled = buffers.unmasked_words(data, starts[rows])
         if lengths is not None:
             masks = buffers.leading_bytes(lengths[rows])

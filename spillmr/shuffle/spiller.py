@@ -9,18 +9,10 @@ import numpy as np
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.shuffle.grouping import group_by_hash
 from spillmr.shuffle.partition import Assign
-from spillmr.shuffle.rows import CACHE_BYTES, Groups, Rows, SortedRows
+from spillmr.shuffle.rows import Groups, Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import in_order, sort_rows
-from spillmr.system.tuning import Countdown
-
-_HASHING_PAYS_BELOW = 0.6
-_COMBINING_PAYS_BELOW = 0.9
-_HOPELESS_ABOVE = 0.95
-_SMALL_ENOUGH = 0.05
-_FIRST_WINDOW = 2 * CACHE_BYTES
-_LONGEST_REST = 256
-"""Windows between trials of hashing, once it has not paid."""
+from spillmr.system import tuning
 
 
 class Combining(msgspec.Struct, frozen=True):
@@ -70,9 +62,9 @@ class Spiller:
         self._table: list[Rows] = []
         self._weight = 0
         self._window_start = self._window_weight = 0
-        self._window = min(_FIRST_WINDOW, sizes.window)
+        self._window = min(tuning.FIRST_WINDOW, sizes.window)
         self._keys_in_window = 0
-        self._hashing, self._rest = Countdown(), 4
+        self._hashing, self._rest = tuning.Countdown(), 4
 
     def add(self, rows: Rows) -> None:
         if not len(rows):
@@ -107,7 +99,7 @@ class Spiller:
             groups = group_by_hash(rows.keys, self._keys_in_window)
             self._keys_in_window = groups.count
             self._resize_window(groups.count, len(rows))
-            pays = groups.count < _COMBINING_PAYS_BELOW * len(rows)
+            pays = groups.count < tuning.COMBINING_PAYS_BELOW * len(rows)
             if pays and self._combining.may_fold(rows.values):
                 rows = rows.take(groups.firsts, fold(rows.values, groups))
             self._table.append(rows)
@@ -117,28 +109,29 @@ class Spiller:
     def _resize_window(self, keys: int, rows: int) -> None:
         """A larger window finds more repeats, but is wasted on keys that have none."""
         at_most = self._window >= self._sizes.window
-        if keys > rows * (_HASHING_PAYS_BELOW if at_most else _HOPELESS_ABOVE):
-            self._window = min(_FIRST_WINDOW, self._sizes.window)
-            self._rest = min(self._rest * 4, _LONGEST_REST)
+        if keys > rows * (
+            tuning.HASHING_PAYS_BELOW if at_most else tuning.HASHING_IS_HOPELESS_ABOVE
+        ):
+            self._window = min(tuning.FIRST_WINDOW, self._sizes.window)
+            self._rest = min(self._rest * 4, tuning.LONGEST_HASHING_REST)
             self._hashing.rest(self._rest)
             self._limit = min(self._limit, 2 * self._sizes.usual)
-        elif keys > rows * _SMALL_ENOUGH:
+        elif keys > rows * tuning.WINDOW_GROWS_ABOVE:
             self._window = min(self._window * 2, self._sizes.window)
 
-    def _flush(self, may_keep: bool) -> None:
-        rows = Rows.concat(self._table, self._combining.widen)
-        self._table = []
+    def _take_table(self) -> Rows:
+        table, self._table = self._table, []
         self._weight = self._window_start = self._window_weight = 0
-        batch = sort_rows(rows)
-        del rows
-        batch = batch.localised()
+        return Rows.concat(table, self._combining.widen)
+
+    def _flush(self, may_keep: bool) -> None:
+        batch = sort_rows(self._take_table()).localised()
         count = len(batch)
         if self._combining.rewrite and self._is_worth_combining(batch):
-            # In slices, joined once the table is freed, so as to hold two copies at most.
             pieces = list(map(self._combining.rewrite, batch.slices()))
-            del batch
+            del batch  # So that two copies of the table are held at most,
             batch = in_order(Rows.concat([piece for piece in pieces if len(piece)] or pieces[:1]))
-            del pieces
+            del pieces  # and one while it is written.
         elif (
             self._combining.fold
             and self._is_worth_combining(batch)
@@ -153,7 +146,7 @@ class Spiller:
             self.spills.append(self._storage.write(self._runs(batch)))
 
     def _is_worth_combining(self, batch: SortedRows) -> bool:
-        return bool(np.count_nonzero(batch.is_first) <= _COMBINING_PAYS_BELOW * len(batch))
+        return bool(np.count_nonzero(batch.is_first) <= tuning.COMBINING_PAYS_BELOW * len(batch))
 
     def _runs(self, batch: SortedRows) -> Iterator[Iterator[Rows]]:
         positions = np.arange(len(batch)) if batch.positions is None else batch.positions
@@ -173,7 +166,7 @@ class _Gatherer:
 
     def __init__(self, rows: Rows, positions: Numbers) -> None:
         self._rows, self._positions = rows, positions
-        self._step = max(len(rows) * CACHE_BYTES // rows.size, 1)
+        self._step = max(len(rows) * tuning.CACHE_BYTES // rows.size, 1)
         self._held, self._held_from = rows.slice(0, 0), 0
 
     def between(self, start: int, stop: int) -> Iterator[Rows]:

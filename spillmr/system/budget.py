@@ -8,21 +8,15 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from spillmr.errors import UsageError
+from spillmr.system import tuning
 from spillmr.system.machine import memory_limit
-from spillmr.system.units import GIB, KIB, MIB, clamp, format_size
+from spillmr.system.tuning import FORKED_WORKER as FORKED_WORKER
+from spillmr.system.tuning import SPAWNED_WORKER as SPAWNED_WORKER
+from spillmr.system.units import GIB, MIB, clamp, format_size
 
 LEAST_MEMORY = 128 * MIB
 LARGEST_RECORD = 512 * MIB
-
-MAIN_PROCESS = 76 * MIB
-"""The interpreter, and the pages of numpy and pyarrow that all processes share."""
-FORKED_WORKER = 12 * MIB
-SPAWNED_WORKER = 48 * MIB
-_PER_INPUT_FILE = 640
-_LEAST_SHARE = 36 * MIB
 _COPIES_OF_A_RECORD = 8
-_CACHED_TABLE = 24 * MIB
-_MOST_FAN_IN = 1024
 
 
 def default_memory() -> int:
@@ -44,19 +38,19 @@ class Budget:
         """`held` is what the main process holds now, with the job's modules and their data."""
         if memory < LEAST_MEMORY:
             raise UsageError(f"--memory must be at least {LEAST_MEMORY // MIB}M")
-        base = MAIN_PROCESS + files * _PER_INPUT_FILE
-        if memory - base < _LEAST_SHARE:
-            needed = format_size(base + _LEAST_SHARE + overhead)
+        base = tuning.MAIN_PROCESS + files * tuning.BYTES_FOR_AN_INPUT_FILE
+        if memory - base < tuning.LEAST_SHARE:
+            needed = format_size(base + tuning.LEAST_SHARE + overhead)
             raise UsageError(f"--memory must be at least {needed} to list {files:,} input files")
         # Make room for what the job holds, up to a point: past that, it can only be reported.
-        usable = memory - base - clamp(held - base, 0, memory - base - _LEAST_SHARE)
+        usable = memory - base - clamp(held - base, 0, memory - base - tuning.LEAST_SHARE)
         if held > memory:
             usable = memory - base
         return cls(usable, workers, overhead).fitted()
 
     def fitted(self) -> "Budget":
         """No more workers than can each have a useful share."""
-        return self.among(self.usable // (_LEAST_SHARE + self.overhead))
+        return self.among(self.usable // (tuning.LEAST_SHARE + self.overhead))
 
     def among(self, workers: int) -> "Budget":
         workers = clamp(workers, 1, self.workers)
@@ -69,7 +63,7 @@ class Budget:
 
     @property
     def share(self) -> int:
-        return max(self.usable // self.workers - self.overhead, _LEAST_SHARE // 2)
+        return max(self.usable // self.workers - self.overhead, tuning.LEAST_SHARE // 2)
 
     @property
     def record(self) -> int:
@@ -82,56 +76,63 @@ class Budget:
 
     def input_block(self, columnar: bool, json: bool) -> int:
         """Python records take many times the bytes that they were read from, and JSON the most."""
-        return min(self.share // 64, 2 * MIB) if columnar else (32 if json else 128) * KIB
+        if columnar:
+            return min(self.share // 64, tuning.COLUMNAR_INPUT_BLOCK)
+        return tuning.JSON_INPUT_BLOCK if json else tuning.INPUT_BLOCK
 
     @property
     def python_batch(self) -> int:
         """Bytes of columns that are turned into Python objects, or made from them, at a time."""
-        return min(self.share // 128, MIB)
+        return min(self.share // 128, tuning.PYTHON_BATCH)
 
     @property
     def staged(self) -> int:
         """Pairs that wait to learn whether their record is skipped. More go to scratch."""
-        return min(self.share // 16, 32 * MIB)
+        return min(self.share // 16, tuning.STAGED_PAIRS)
 
     @property
     def long_list(self) -> int:
         """A key's `Top` list that is larger is sorted in scratch. Objects take ten times this."""
-        return min(self.share // 32, 8 * MIB)
+        return min(self.share // 32, tuning.LONG_LIST)
+
+    @property
+    def fold_state(self) -> int:
+        """The pickle of one key's state in a job's own `Fold`. Objects take many times this."""
+        return self.record // 8
 
     @property
     def hash_window(self) -> int:
-        return min(self.share // 6, 32 * MIB)
+        return min(self.share // 6, tuning.HASH_WINDOW)
 
     def table(self, expected_weight: int) -> int:
         """The map side's table. Small ones sort faster, but must not outnumber fan-in."""
-        fan_in = clamp(self.share // (3 * MIB), 2, 128)
-        return clamp(expected_weight // fan_in, _CACHED_TABLE, self.largest_table)
+        fan_in = clamp(self.share // tuning.SHARE_FOR_A_RUN, 2, tuning.PLANNED_FAN_IN)
+        return clamp(expected_weight // fan_in, tuning.CACHED_TABLE, self.largest_table)
 
     @property
     def largest_table(self) -> int:
-        return min(self.share // 4, 256 * MIB)
+        return min(self.share // 4, tuning.LARGEST_TABLE)
 
     @property
     def run_block(self) -> int:
-        return clamp(self.share // 400, 128 * KIB, 512 * KIB)
+        return clamp(self.share // 400, *tuning.RUN_BLOCK_BYTES)
 
     def block_for(self, expected_weight: int) -> int:
         """A block has a fixed cost, but a reducer must hold one from every run."""
         runs = expected_weight // self.table(expected_weight) + 1
-        smallest = clamp(self.share // 1600, 64 * KIB, 128 * KIB)
+        smallest = clamp(self.share // 1600, *tuning.SMALL_RUN_BLOCK_BYTES)
         return clamp(self.share // (10 * runs), smallest, self.run_block)
 
     @property
     def merge_batch(self) -> int:
-        return min(self.share // 6, 128 * MIB)
+        return min(self.share // 6, tuning.LARGEST_MERGE_BATCH)
 
     def fan_in(self, block_weights: list[int]) -> int:
         """How many runs fit at once, even if they are those with the heaviest blocks."""
-        room = min(self.share // 4, 512 * MIB)
+        room = min(self.share // 4, tuning.MERGED_BLOCKS)
         totals = accumulate(sorted(block_weights, reverse=True))
-        return clamp(sum(total <= room for total in totals), 2, _MOST_FAN_IN)
+        return clamp(sum(total <= room for total in totals), 2, tuning.MOST_FAN_IN)
 
     @property
     def for_the_job(self) -> int:
-        return min(self.share // 8, 128 * MIB)
+        return min(self.share // 8, tuning.FOR_THE_JOB)

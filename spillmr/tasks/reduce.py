@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from sortedcontainers import SortedList
 
 from spillmr.codec.columns import to_python
 from spillmr.errors import brief
@@ -14,14 +15,14 @@ from spillmr.operators.reducers import reduce_pairs
 from spillmr.results.write.writer import KeyOrder
 from spillmr.shuffle.merge import Merger, Run
 from spillmr.shuffle.partition import BY_NAME
-from spillmr.shuffle.rows import SortedRows
+from spillmr.shuffle.rows import SortedRows, with_continuations
 from spillmr.shuffle.runs import Spill
+from spillmr.system import tuning
 from spillmr.system.process import release_freed_memory
 from spillmr.tasks.task import Progress, Report, Task, Work
 from spillmr.tasks.write import Delivery
 
 HEAVIEST_KEYS = 5
-_FEW_ROWS = 16
 
 
 @dataclass(kw_only=True)
@@ -60,27 +61,43 @@ class ReduceWork(Work):
         consumed: Callable[[float], None],
     ) -> Iterator[SortedRows]:
         """The batches, with their keys counted and the heaviest noted."""
-        heaviest: dict[bytes, tuple[int, str]] = {}
-        last, last_size = None, 0
-        for batch in merged:
-            if batch.rows.size > self.budget.bulky and len(batch.rows) < _FEW_ROWS:
+        heaviest = _HeaviestKeys()
+        for batch in with_continuations(merged):
+            if batch.rows.size > self.budget.bulky and len(batch.rows) < tuning.FEW_BULKY_ROWS:
                 release_freed_memory()
             self.partitioning.check_stable(batch, number)
-            sizes = np.diff(batch.starts, append=len(batch))
-            continues = batch.key_bytes(0) == last
-            sizes[0] += last_size * continues
-            least = min(heaviest.values())[0] if len(heaviest) == HEAVIEST_KEYS else 1
-            larger = np.flatnonzero(sizes > least)
-            for group in larger[np.argsort(-sizes[larger], kind="stable")[:HEAVIEST_KEYS]]:
-                head = batch.key_of(group)
-                spelt = brief(to_python(head.decoded_keys())[0])
-                heaviest[head.keys[0].as_py()] = int(sizes[group]), spelt
-            heaviest = dict(sorted(heaviest.items(), key=lambda item: -item[1][0])[:HEAVIEST_KEYS])
-            last, last_size = batch.key_bytes(-1), int(sizes[-1])
-            report.heaviest = list(heaviest.values())
-            report.keys += len(sizes) - continues
+            heaviest.note(batch)
+            report.heaviest = heaviest.listed()
+            report.keys += len(batch.starts) - batch.continues
             report.rows_in += len(batch)
-            del sizes, larger
             yield batch
-            del batch
+            del batch  # Not held while the next is merged.
             consumed(report.rows_in)
+
+
+class _HeaviestKeys:
+    """The keys with the most rows, the earlier one on a tie. A key of one row is not heavy."""
+
+    def __init__(self) -> None:
+        self._best = SortedList()
+        """Each key's negated size, its number among all the keys, and its text."""
+        self._keys = self._last_size = 0
+
+    def note(self, batch: SortedRows) -> None:
+        sizes = np.diff(batch.starts, append=len(batch))
+        first = self._keys - batch.continues
+        if batch.continues:
+            sizes[0] += self._last_size
+            for stale in [each for each in self._best if each[1] == first]:
+                self._best.remove(stale)
+        least = -self._best[-1][0] if len(self._best) == HEAVIEST_KEYS else 1
+        larger = np.flatnonzero(sizes > least)
+        for group in larger[np.argsort(-sizes[larger], kind="stable")[:HEAVIEST_KEYS]].tolist():
+            text = brief(to_python(batch.key_of(group).decoded_keys())[0])
+            self._best.add((-int(sizes[group]), first + group, text))
+            if len(self._best) > HEAVIEST_KEYS:
+                self._best.pop()
+        self._keys, self._last_size = first + len(sizes), int(sizes[-1])
+
+    def listed(self) -> list[tuple[int, str]]:
+        return [(-size, text) for size, _, text in self._best]

@@ -4,18 +4,20 @@ from decimal import Decimal
 from itertools import pairwise
 
 import pytest
+from hypothesis import example, given
 
 from spillmr.codec.columns import to_column, to_python
 from spillmr.codec.key_columns import decode_keys, encode_elements, encode_keys, hash_partitions
 from spillmr.codec.keys import KeyTypeError, encode_element, encode_key, hash_partition
 from tests.oracle import assert_same, rank
 from tests.samples import KEYS
+from tests.strategies import Crowd, crowds, key_lists, with_examples
+
+EVERY_KIND = [Crowd(KEYS, name, 1200) for name in KEYS]
 
 
-@pytest.fixture(params=KEYS)
-def keys(request):
-    rng = random.Random(request.param)
-    return [KEYS[request.param](rng) for _ in range(1200)]
+def for_any_keys(test):
+    return with_examples("keys", EVERY_KIND)(given(keys=key_lists)(test))
 
 
 def assert_bytes_compare_as_keys(keys, encode):
@@ -27,28 +29,36 @@ def assert_bytes_compare_as_keys(keys, encode):
 
 
 @pytest.mark.parametrize("encode", [encode_key, encode_element])
+@for_any_keys
 def test_bytes_compare_as_the_keys_do(keys, encode):
     assert_bytes_compare_as_keys(keys, encode)
 
 
-def test_numbers_between_neighbouring_floats_keep_their_order():
-    rng, numbers = random.Random(1), []
-    for centre in (0, 1, 2**53, 2**63, 2**64, 2**65, 10**22, 2**1024):
-        for _ in range(300):
-            whole = centre + rng.randrange(-3, 3) * rng.choice([1, 1024, 2048])
-            fraction = "".join(rng.choices("0019", k=rng.choice([1, 2, 30])))
-            sign = rng.choice(["", "-"])
-            exact = Decimal(f"{sign}{abs(whole)}.{fraction}")
-            numbers += [whole, -whole, exact, float(exact)]
+def between_floats(rng):
+    centre = rng.choice([0, 1, 2**53, 2**63, 2**64, 2**65, 10**22, 2**1024])
+    whole = centre + rng.randrange(-3, 3) * rng.choice([1, 1024, 2048])
+    fraction = "".join(rng.choices("0019", k=rng.choice([1, 2, 30])))
+    exact = Decimal(f"{rng.choice('+-')}{abs(whole)}.{fraction}")
+    return rng.choice([whole, -whole, exact, float(exact)])
+
+
+NUMBERS = {"between_floats": between_floats}
+
+
+@example(Crowd(NUMBERS, "between_floats", 10_000))
+@given(crowds(NUMBERS, 100))
+def test_numbers_between_neighbouring_floats_keep_their_order(numbers):
     assert_bytes_compare_as_keys(numbers, encode_key)
 
 
+@for_any_keys
 def test_no_element_is_a_prefix_of_another(keys):
     elements = sorted(set(map(encode_element, keys)))
     assert [low for low, high in pairwise(elements) if high.startswith(low)] == []
 
 
 @pytest.mark.parametrize("form", [list, to_column, lambda keys: to_column([keys[0], *keys])[1:]])
+@for_any_keys
 def test_columns_encode_as_single_keys_do(keys, form):
     encoded, spelling = encode_keys(form(keys))
     assert encoded.to_pylist() == list(map(encode_key, keys))
@@ -56,6 +66,7 @@ def test_columns_encode_as_single_keys_do(keys, form):
     assert encode_elements(form(keys)).to_pylist() == list(map(encode_element, keys))
 
 
+@for_any_keys
 def test_descending_elements_sort_the_other_way(keys):
     encoded = encode_elements(keys, descending=True).to_pylist()
     positions = range(len(keys))
@@ -64,6 +75,7 @@ def test_descending_elements_sort_the_other_way(keys):
 
 
 @pytest.mark.parametrize("partitions", [1, 7, 10_000])
+@for_any_keys
 def test_columns_hash_as_single_keys_do(keys, partitions):
     encoded = encode_keys(keys)[0][3:]
     expected = [hash_partition(key, partitions) for key in encoded.to_pylist()]

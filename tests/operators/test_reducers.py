@@ -2,27 +2,25 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-import spillmr
 from spillmr.codec import buffers
 from spillmr.errors import MemoryLimitError
 from spillmr.operators.long_top import Room
-from spillmr.operators.reducers import reduce_pairs
-from spillmr.shuffle.rows import Rows
+from spillmr.operators.reducers import Reducer, reduce_pairs
+from spillmr.shuffle.rows import Rows, with_continuations
 from spillmr.shuffle.sort import in_order
 from spillmr.system.budget import Budget
 from spillmr.system.units import GIB
 
 
-class Sizes(spillmr.Job):
-    def reduce_batch(self, keys, groups):
-        yield keys, groups.value_lengths()
+def sizes(keys, groups):
+    yield keys, groups.value_lengths()
 
 
 def test_a_group_beyond_one_column_is_refused_however_large_the_memory():
     value = buffers.ending_at(np.zeros(GIB, np.uint8), np.array([GIB]))  # Takes no memory.
     batch = in_order(Rows.of(pa.array([b"k"]), value))
-    pairs = reduce_pairs(
-        Sizes(), iter([batch] * 3), False, Room(None, Budget(64 * GIB, 1), None), lambda _: None
-    )
+    reducer = Reducer("reduce_batch", sizes, None, gets_states=False, widens=False)
+    room = Room(None, Budget(64 * GIB, 1), None)
+    pairs = reduce_pairs(reducer, with_continuations([batch] * 3), room, lambda _: None)
     with pytest.raises(MemoryLimitError, match=r"key 'k' has more values .* 2 GiB"):
         list(pairs)

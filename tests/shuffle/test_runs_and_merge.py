@@ -1,21 +1,24 @@
 import os
 import random
 from bisect import bisect_left
-from itertools import count
+from itertools import chain, count, pairwise
 from operator import itemgetter
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from spillmr.errors import DamagedError
 from spillmr.shuffle.merge import Merger, merge
 from spillmr.shuffle.partition import range_boundaries
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Storage
-from spillmr.shuffle.sort import FEW_ROWS
 from spillmr.shuffle.stores import InMemory, LocalDisk
+from spillmr.system import tuning
 from tests.shuffle.test_sort import SHAPES
+from tests.strategies import Crowd, byte_string_lists, crowds
 
 
 @pytest.fixture
@@ -57,14 +60,14 @@ def test_each_partition_reads_back_its_own_run(tmp_path, store, shape):
 
 
 @pytest.mark.parametrize("shape", ["random", "duplicates", "several_prefixes"])
-def test_a_range_of_a_run_is_read_exactly(storage, shape):
-    rng = random.Random(shape)
-    run = sorted((SHAPES[shape](rng), position) for position in range(200))
-    spill = storage.write([as_blocks(run)])
-    for _ in range(40):
-        low, high = sorted(rng.choice([rng.choice(run)[0], SHAPES[shape](rng)]) for _ in "ab")
-        expected = [pair for pair in run if low <= pair[0] < high]
-        assert as_pairs(storage.read_between(spill, low, high)) == expected
+@settings(max_examples=60)
+@given(data=st.data())
+def test_a_range_of_a_run_is_read_exactly(storage, shape, data):
+    keys = Crowd(SHAPES, shape, 400)
+    run = sorted(zip(keys[:200], count()))
+    low, high = sorted(data.draw(st.sampled_from(keys)) for _ in "ab")
+    found = storage.read_between(storage.write([as_blocks(run)]), low, high)
+    assert as_pairs(found) == [pair for pair in run if low <= pair[0] < high]
 
 
 @pytest.mark.parametrize("partitions", [2, 5])
@@ -78,20 +81,44 @@ def test_ranges_are_of_about_one_size(storage, rows, partitions):
     assert shares == pytest.approx([n / partitions for n in range(1, partitions)], abs=0.015)
 
 
+def assert_merges_stably(storage, runs, fan_in, batch_weight):
+    """Returns the number of batches."""
+    spills = [storage.write([as_blocks(run)]) for run in runs]
+    files = set(os.listdir(storage.scratch))
+    merger = Merger(storage, fan_in, batch_weight)
+    batches = list(merger.merge(list(map(storage.read, spills))))
+    found = [as_pairs([batch.gathered()]) for batch in batches]
+    assert list(chain(*found)) == sorted(chain(*runs), key=itemgetter(0))
+    assert (merger.passes > 1) == (fan_in < len(runs))
+    assert set(os.listdir(storage.scratch)) == files, "a pass left its own spill behind"
+    return len(batches)
+
+
+@settings(max_examples=60)
+@given(
+    keys=byte_string_lists() | crowds(SHAPES, 400),
+    cuts=st.lists(st.floats(0, 1), max_size=12),
+    fan_in=st.integers(2, 6),
+    batch_weight=st.integers(1, 6000),
+    piece=st.sampled_from([300, 1 << 20]),
+)
+def test_a_merge_is_a_stable_sort(storage, keys, cuts, fan_in, batch_weight, piece, monkeypatch):
+    monkeypatch.setattr(tuning, "SMALLEST_MERGE_BATCH", piece)
+    monkeypatch.setattr(tuning, "WORTH_A_VISIT", 1)
+    pairs = list(zip(keys, count()))
+    edges = [0, *sorted(int(cut * len(keys)) for cut in cuts), len(keys)]
+    runs = [sorted(pairs[start:stop]) for start, stop in pairwise(edges)]
+    assert_merges_stably(storage, runs, fan_in, batch_weight)
+
+
 @pytest.mark.parametrize("fan_in", [2, 3, 20])
 @pytest.mark.parametrize("shape", ["random", "duplicates", "all_equal", "several_prefixes"])
 @pytest.mark.parametrize("piece", [300, 1 << 20], ids=["with_stops", "whole"])
-def test_a_merge_is_a_stable_sort_at_any_fan_in(storage, shape, fan_in, piece, monkeypatch):
-    monkeypatch.setattr("spillmr.shuffle.merge._SMALLEST_BATCH", piece)
-    monkeypatch.setattr("spillmr.shuffle.merge._WORTH_A_VISIT", 1)
+def test_long_runs_merge_in_several_batches(storage, shape, fan_in, piece, monkeypatch):
+    monkeypatch.setattr(tuning, "SMALLEST_MERGE_BATCH", piece)
+    monkeypatch.setattr(tuning, "WORTH_A_VISIT", 1)
     runs = sorted_runs(random.Random(shape), shape, 11)
-    spills = [storage.write([as_blocks(run)]) for run in runs]
-    merger = Merger(storage, fan_in, 3000)
-    batches = [batch.gathered() for batch in merger.merge(list(map(storage.read, spills)))]
-    assert as_pairs(batches) == sorted((pair for run in runs for pair in run), key=itemgetter(0))
-    assert len(batches) > 1
-    assert (merger.passes > 1) == (fan_in < len(runs))
-    assert len(os.listdir(storage.scratch)) == len(spills), "a pass left its own spill behind"
+    assert assert_merges_stably(storage, runs, fan_in, 3000) > 1
 
 
 @pytest.mark.parametrize("shape", ["digits", "nuls", "shared_prefix", "prefixes_of_each_other"])
@@ -107,7 +134,7 @@ def test_batches_sorted_past_their_shared_prefix_are_in_order(storage, shape, or
     batches = [batch.gathered() for batch in merged]
     assert as_pairs(batches) == sorted((pair for run in runs for pair in run), key=itemgetter(0))
     assert len(batches) > 3
-    assert max(map(len, batches)) > FEW_ROWS
+    assert max(map(len, batches)) > tuning.FEW_ROWS
 
 
 @pytest.mark.parametrize("shape", ["random", "all_equal"], ids=["raw", "compressed"])

@@ -1,9 +1,12 @@
-import random
+from itertools import chain
 
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
 
 from spillmr.shuffle import sort
+from spillmr.system import tuning
+from tests.strategies import Crowd, byte_string_lists, crowds, with_examples
 
 
 def letters(rng, alphabet, longest):
@@ -41,19 +44,25 @@ def assert_sorts_stably(keys, runs=None):
     ]
 
 
-@pytest.mark.parametrize(("few_rows", "in_cache"), [(4, 200), (sort.FEW_ROWS, 1 << 15)])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_the_sort_is_pythons_stable_sort(shape, few_rows, in_cache, monkeypatch):
-    monkeypatch.setattr(sort, "_ROWS_IN_CACHE", in_cache)
-    monkeypatch.setattr(sort, "FEW_ROWS", few_rows)
-    rng = random.Random(shape)
-    for count in (0, 1, 2, 5, 64, 65, 1024, 1025, 5000):
-        assert_sorts_stably([SHAPES[shape](rng) for _ in range(count)])
+def of_every_shape(*counts):
+    return [Crowd(SHAPES, shape, count) for shape in SHAPES for count in counts]
+
+
+@pytest.mark.parametrize(
+    ("few_rows", "in_cache"), [(4, 200), (tuning.FEW_ROWS, tuning.ROWS_IN_CACHE)]
+)
+@settings(max_examples=100)
+@with_examples("keys", of_every_shape(0, 1, 2, 5, 64, 65, 1024, 1025, 5000))
+@given(keys=byte_string_lists() | crowds(SHAPES, 2000))
+def test_the_sort_is_pythons_stable_sort(keys, few_rows, in_cache, monkeypatch):
+    monkeypatch.setattr(tuning, "ROWS_IN_CACHE", in_cache)
+    monkeypatch.setattr(tuning, "FEW_ROWS", few_rows)
+    assert_sorts_stably(keys)
 
 
 @pytest.mark.parametrize("runs", [2, 5, 100])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_knowing_that_rows_are_sorted_runs_changes_nothing(shape, runs):
-    rng = random.Random(shape)
-    pieces = [sorted(SHAPES[shape](rng) for _ in range(2000 // runs)) for _ in range(runs)]
-    assert_sorts_stably([key for piece in pieces for key in piece], runs)
+@with_examples("keys", of_every_shape(2000))
+@given(keys=crowds(SHAPES, 2000))
+def test_knowing_that_rows_are_sorted_runs_changes_nothing(keys, runs):
+    pieces = (sorted(keys[start::runs]) for start in range(runs))
+    assert_sorts_stably(list(chain.from_iterable(pieces)), runs)
