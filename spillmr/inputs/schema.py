@@ -27,7 +27,7 @@ from spillmr.inputs.reading import (
 from spillmr.inputs.records import read_batches
 from spillmr.inputs.splits import Limits, Split
 from spillmr.job.base import Input
-from spillmr.job.names import Names
+from spillmr.job.names import Names, no_such_column
 from spillmr.job.options import Options
 from spillmr.system.units import KIB, MIB
 
@@ -65,6 +65,10 @@ class Schema(Mapping[str, pa.DataType]):
         """The same, but a missing column is an `InputError` that lists those that there are."""
         return self._names.match(name, COLUMN_HINT)
 
+    def missing(self, name: str) -> InputError:
+        """The error that `match` raises."""
+        return no_such_column(name, list(self._types), self._where, COLUMN_HINT)
+
 
 class Head(NamedTuple):
     """The start of an input."""
@@ -76,7 +80,7 @@ class Head(NamedTuple):
     delimiter: str | None = None
     """Of CSV and TSV."""
     sample: bytes = b""
-    """The bytes that follow, for a text file or a pipe: 64 KiB or more, if there are so many."""
+    """The bytes that follow, where the input is text: 64 KiB or more, if there are so many."""
 
 
 def reading_of(name: str, spec: Input, options: Options, is_final: bool = False) -> Reading:
@@ -195,7 +199,7 @@ class InputInfo:
                     'that job, as in columns = ("id", "amount")'
                 )
             return Head(_of_text(file.columns or (), file.name))
-        if file.kind == "part":
+        if file.kind == "part" and file.reading.format not in ("bytes", "text"):
             return Head(_of_text(manifest_of(file).columns, os.path.dirname(file.path)))
         if file.reading.format == "parquet":
             from spillmr.inputs.formats.parquet.records import parquet_schema
@@ -227,19 +231,3 @@ def _json_fields(sample: bytes) -> dict[str, None]:
         with contextlib.suppress(ValueError):  # The task that reads this line reports it.
             names |= dict.fromkeys(fields_in([lenient_object(line)]))
     return names
-
-
-def columns_of(file: InputFile) -> dict[str, pa.DataType]:
-    spec = Input(file.reading.format, header=file.reading.header)
-    reading = file.reading
-    options = Options(
-        delimiter=reading.delimiter,
-        skip_lines=reading.skip_lines,
-        encoding=reading.encoding,
-        encoding_errors=reading.errors,
-    )
-    before = file.reading
-    try:
-        return dict(InputInfo(file, Rereading(options)).head(spec).schema)
-    finally:
-        file.reading = before

@@ -1,8 +1,8 @@
 """The `aggregate` built-in."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from spillmr.job.base import Job
+from spillmr import Input, Job
 
 
 class Aggregate(Job):
@@ -19,7 +19,9 @@ class Aggregate(Job):
     mean: Annotated[list[str], "A column's mean."] = []
     count_distinct: Annotated[list[str], "The number of different cells in a column."] = []
 
-    def steps(self) -> list[Job]:
+    inputs = {"": Input("table")}
+
+    def bind(self, inputs: dict[str, list[Any]], options: Any) -> list[Job]:
         from spillmr.builtins.aggregate.steps import steps_for
 
-        return steps_for(self)
+        return steps_for(self, inputs[""], options)

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spillmr import Input, Job, Max, Min, Sum, UsageError
-from spillmr.builtins.cells import as_keys, key_names, listed
+from spillmr import Input, InputInfo, Job, Max, Min, Sum, UsageError
+from spillmr.builtins.cells import as_keys, key_names, listed, with_either_mark
 from spillmr.columns import (
     BadCells,
     Column,
@@ -27,8 +27,6 @@ from spillmr.columns import (
     numbers_in,
     to_list,
 )
-from spillmr.inputs.reading import InputFile
-from spillmr.job.options import Options
 
 _OPERATIONS = ("count", "sum", "min", "max", "mean", "count_distinct")
 _EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
@@ -58,23 +56,30 @@ class _Numbers(NamedTuple):
     """The digits after each point; None for integers and floats."""
 
 
-def steps_for(job: Any) -> list[Job]:
+def steps_for(job: Any, files: list[InputInfo], options: Any) -> list[Job]:
     plan = _Plan(key_names(job.by, "--by"), _asked(job))
-    return [_ReadRows(plan), _CountDistinct(plan)] if plan.distinct else [_ReadRows(plan)]
+    if any(file.format in ("lines", "files") for file in files):
+        raise UsageError(f"aggregate reads tables, not {options.input_format}")
+    if options.reducers == 0:
+        raise UsageError("aggregate needs at least one reducer")
+    if plan.distinct:
+        return [_ReadRows(plan, files, options.decimal_comma), _CountDistinct(plan)]
+    return [_ReadRowsAndFinish(plan, files, options.decimal_comma)]
 
 
 def _asked(job: Job) -> list[_Of]:
+    """In the order given. A field's last mention takes all the columns that it has left."""
     left = {name: listed(getattr(job, name)) for name in _OPERATIONS[1:]}
     left["count"] = [""] * bool(job.count)
-    turns = [name for name in (*job._given, *_OPERATIONS) if name in left]
-    remaining, asked = Counter(job._given), []
+    turns = [name for name in (*job.given(), *_OPERATIONS) if name in left]
+    remaining, asked = Counter(job.given()), []
     for name in turns:
         remaining[name] -= 1
-        taken = 1 if remaining[name] > 0 else len(left[name])
-        for column in left[name][:taken]:
+        how_many = 1 if remaining[name] > 0 else len(left[name])
+        taken, left[name] = left[name][:how_many], left[name][how_many:]
+        for column in taken:
             is_text = name in ("min", "max") and column.lower().endswith(":text")
             asked.append(_Of(f"{name}_text", column[:-5]) if is_text else _Of(name, column))
-        del left[name][:taken]
     return asked
 
 
@@ -97,17 +102,19 @@ class _Plan:
 
 class _Step(Job):
     partitioner = "range"
-    _spillmr_widens = True
+    common_scale = True
 
-    def __init__(self, plan: _Plan, partials: list[_Of], is_last: bool) -> None:
+    def __init__(self, plan: _Plan, partials: list[_Of]) -> None:
         self._plan, self._partials = plan, partials
         self.reducer = tuple(
             _REDUCERS.get(p.operation, Sum)(of=at) for at, p in enumerate(partials)
         )
-        if is_last:
-            self.columns = plan.names
-        else:
-            self.finish_batch = None  # type: ignore[assignment,method-assign]
+
+
+class _LastStep(_Step):
+    def __init__(self, plan: _Plan, partials: list[_Of]) -> None:
+        super().__init__(plan, partials)
+        self.columns = plan.names
 
     def finish_batch(self, keys: Column, totals: Column) -> Iterator[Any]:
         known = dict(zip(self._partials, totals.flatten(), strict=True))
@@ -120,19 +127,13 @@ class _Step(Job):
 
 
 class _ReadRows(_Step):
-    def __init__(self, plan: _Plan) -> None:
-        super().__init__(plan, plan.partials, is_last=not plan.distinct)
+    def __init__(self, plan: _Plan, files: list[InputInfo], decimal_comma: bool) -> None:
+        super().__init__(plan, plan.partials)
         self.inputs = {"": Input("table", columns=plan.keys + plan.cells, as_text=True)}
-        self._decimal_comma = self._keep_floats = False
-
-    def prepare(self, files: list[InputFile], options: Options) -> None:
-        if options.input_format in ("lines", "files"):
-            raise UsageError(f"aggregate reads tables, not {options.input_format}")
-        if options.reducers == 0:
-            raise UsageError("aggregate needs at least one reducer")
-        self._decimal_comma = options.decimal_comma
+        self._decimal_comma = decimal_comma
+        self._either_mark = decimal_comma and any(file.kind == "step" for file in files)
         # Beside text, which is added exactly, a float is taken as the decimal that it prints as.
-        self._keep_floats = all(f.reading.format == "parquet" and f.kind == "file" for f in files)
+        self._keep_floats = all(file.format == "parquet" and file.kind == "file" for file in files)
 
     def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
         plan, width = self._plan, len(self._plan.keys)
@@ -181,16 +182,23 @@ class _ReadRows(_Step):
             self._keep_floats and pa.types.is_floating(column.type)
         ):
             return _Numbers(column, column)
-        cells = numbers_in(batch, position, self._decimal_comma)
+        if self._either_mark and column.type == pa.string():
+            cells = with_either_mark(column, batch.schema.names[position])
+        else:
+            cells = numbers_in(batch, position, self._decimal_comma)
         if (integers := cells.integers()) is not None:
             return _Numbers(integers, integers)
         exact, scales = cells.decimals()
         return _Numbers(exact, cells.text, pa.array(scales))
 
 
-class _CountDistinct(_Step):
+class _ReadRowsAndFinish(_ReadRows, _LastStep):
+    pass
+
+
+class _CountDistinct(_LastStep):
     def __init__(self, plan: _Plan) -> None:
-        super().__init__(plan, plan.partials + plan.distinct, is_last=True)
+        super().__init__(plan, plan.partials + plan.distinct)
 
     def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
         *keys, which, cells = batch["key"].flatten()

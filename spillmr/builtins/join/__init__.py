@@ -1,11 +1,8 @@
 """The `join` built-in."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any
 
-from spillmr.errors import UsageError
-from spillmr.job.base import Input, Job
-from spillmr.job.options import Options
+from spillmr import Input, Job, UsageError
 
 
 class Join(Job):
@@ -17,27 +14,14 @@ class Join(Job):
     on: Annotated[list[str], "The key columns, separated by commas."]
     how: Annotated[str, "inner, left or outer."] = "inner"
 
-    inputs = {
-        "left": Input("table", map_batch="_map_left", as_text=True),
-        "right": Input("table", map_batch="_map_right", as_text=True),
-    }
-    partitioner = "range"
+    inputs = {"left": Input("table"), "right": Input("table")}
 
-    def prepare(self, files: list[Any], options: Options) -> None:
-        from spillmr.builtins.join.plan import JoinPlan
+    def bind(self, inputs: dict[str, list[Any]], options: Any) -> Job:
+        from spillmr.builtins.join.plan import JoinStep
 
         if self.how.lower() not in ("inner", "left", "outer"):
             raise UsageError(f"--how is inner, left or outer, not {self.how!r}")
-        if options.input_format in ("lines", "files") or options.reducers == 0 or not files:
+        formats = {file.format for files in inputs.values() for file in files}
+        if formats & {"lines", "files"} or options.reducers == 0 or not formats:
             raise UsageError("join reads two tables, and needs at least one reducer")
-        self._plan = JoinPlan(self.on, self.how.lower(), files, options)
-        self.columns = self._plan.columns
-
-    def _map_left(self, path: str, batch: Any) -> Iterator[Any]:
-        yield from self._plan.rows("left", path, batch)
-
-    def _map_right(self, path: str, batch: Any) -> Iterator[Any]:
-        yield from self._plan.rows("right", path, batch)
-
-    def reduce_stream(self, batches: Iterator[Any]) -> Iterator[Any]:
-        return self._plan.joiner(self.context).join(batches)
+        return JoinStep(self.on, self.how.lower(), inputs, options)

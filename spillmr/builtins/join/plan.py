@@ -5,6 +5,7 @@ reducer before its left rows: they are held, on disk if need be, while the left 
 A row is a flag for its side and slots, which the two sides share where their types agree.
 """
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,24 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from spillmr import BadRecord, GroupBatch, Input, InputError, InputInfo, Job, Schema
 from spillmr.builtins.cells import as_keys, key_names
 from spillmr.builtins.join.key_filter import KeyFilter, is_worth_filtering
 from spillmr.builtins.join.rows import Carried, Joiner
 from spillmr.builtins.join.slots import PlainSlots, slots_for
-from spillmr.codec import buffers
-from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.user_columns import engine_type
-from spillmr.columns import as_text
-from spillmr.errors import BadRecord, InputError
-from spillmr.inputs.prologue import COLUMN_HINT
-from spillmr.inputs.reading import InputFile
-from spillmr.inputs.schema import JSON_SAMPLE_BYTES, columns_of
-from spillmr.job.base import TaskContext
-from spillmr.job.names import Names, distinct_names, match_column
-from spillmr.job.options import Options
-from spillmr.system.machine import usable_cores
-from spillmr.system.units import format_size
+from spillmr.columns import Column, Names, Numbers, as_text, distinct_names, shuffled_type, take
 
+_TABLE = Input("table")
 _SIDES = ("left", "right")
 _MOST_EMPTY_SLOTS = 1 << 19
 
@@ -57,22 +48,25 @@ class _Side(NamedTuple):
         for position in sorted(set(range(len(found))) - {*map(names.find, self.keys), *positions}):
             if batch.column(position).null_count < len(batch):
                 raise BadRecord(
-                    f"field {found[position]!r} is not in the first "
-                    f"{format_size(JSON_SAMPLE_BYTES)} of any file on its side, where join finds "
-                    "its columns; put a record that has it first"
+                    f"field {found[position]!r} is not in the first 4 MiB of any file on its side, "
+                    "where join finds its columns; put a record that has it first"
                 )
         wanted = enumerate(zip(positions, self.others.values(), strict=True))
         return {n: _as_type(batch.column(at), kind) for n, (at, kind) in wanted if at is not None}
 
 
-class JoinPlan:
-    """Made before any task. It puts the right side's files first."""
+class JoinStep(Job):
+    inputs = {
+        "right": Input("table", map_batch="map_right", as_text=True),
+        "left": Input("table", map_batch="map_left", as_text=True),
+    }
+    partitioner = "range"
 
-    def __init__(self, on: list[str], how: str, files: list[InputFile], options: Options) -> None:
+    def __init__(
+        self, on: list[str], how: str, files: dict[str, list[InputInfo]], options: Any
+    ) -> None:
         self._how, on = how, key_names(on, "--on")
-        files.sort(key=lambda file: file.reading.input_name == "left")
-        by_side = {name: [f for f in files if f.reading.input_name == name] for name in _SIDES}
-        self._sides = {name: _side_of(own, on) for name, own in by_side.items()}
+        self._sides = {name: _side_of(files[name], on) for name in _SIDES}
         slots: dict[tuple[pa.DataType, int], int] = {}
         self._slots: dict[str, list[int]] = {}
         self._packing = {n: slots_for(list(s.others.values())) for n, s in self._sides.items()}
@@ -87,24 +81,29 @@ class JoinPlan:
         self.columns = distinct_names([*left.keys, *left.others, *right.others], "_right")
         # Kept map output must not depend on the other side's files.
         unfiltered = options.keeps_work or options.sample
-        self._filters = {} if unfiltered else self._key_filters(by_side, options)
+        workers = options.workers or os.cpu_count() or 1
+        self._filters = {} if unfiltered else self._key_filters(files, workers)
 
-    def _key_filters(
-        self, files: dict[str, list[InputFile]], options: Options
-    ) -> dict[str, KeyFilter]:
+    def _key_filters(self, files: dict[str, list[InputInfo]], workers: int) -> dict[str, KeyFilter]:
         """For a large side whose unmatched rows are not wanted, the keys of the small one."""
         droppable = {"inner": _SIDES, "left": ("right",), "outer": ()}[self._how]
         filters = {}
         for name in droppable:
             other = "right" if name == "left" else "left"
-            if not is_worth_filtering(files[name], files[other], options.workers or usable_cores()):
+            if not is_worth_filtering(files[name], files[other], workers):
                 continue
             side = self._sides[other]
             if made := KeyFilter.of(files[other], side.keys, side.keys_in):
                 filters[name] = made
         return filters
 
-    def rows(self, name: str, path: str, batch: pa.RecordBatch) -> Iterator[tuple[Any, Any]]:
+    def map_left(self, path: str, batch: pa.RecordBatch) -> Iterator[tuple[Any, Any]]:
+        yield from self._rows("left", path, batch)
+
+    def map_right(self, path: str, batch: pa.RecordBatch) -> Iterator[tuple[Any, Any]]:
+        yield from self._rows("right", path, batch)
+
+    def _rows(self, name: str, path: str, batch: pa.RecordBatch) -> Iterator[tuple[Any, Any]]:
         side, count = self._sides[name], len(batch)
         keys = side.keys_in(path, batch)
         cells = tuple(self._packing[name].pack(side.others_in(path, batch), count))
@@ -118,9 +117,9 @@ class JoinPlan:
             slots = PlainSlots(self._slot_types).pack(own, size)
             yield _slice(keys, start, size), (pa.array(np.full(size, name == "left")), *slots)
 
-    def joiner(self, context: TaskContext) -> Joiner:
+    def reduce_stream(self, batches: Iterator[GroupBatch]) -> Iterator[Any]:
         left, right = (Carried(self._slots[name], self._packing[name]) for name in _SIDES)
-        return Joiner(self._how, left, right, context)
+        return Joiner(self._how, left, right, self.context).join(batches)
 
 
 def _column_at(batch: pa.RecordBatch, position: int | None) -> Column:
@@ -135,8 +134,8 @@ def _as_type(column: Column, kind: pa.DataType) -> Column:
 
 def _take(columns: Column | tuple[Column, ...], rows: Numbers) -> Any:
     if isinstance(columns, tuple):
-        return tuple(buffers.take(column, rows) for column in columns)
-    return buffers.take(columns, rows)
+        return tuple(take(column, rows) for column in columns)
+    return take(columns, rows)
 
 
 def _slice(columns: Column | tuple[Column, ...], start: int, size: int) -> Any:
@@ -145,15 +144,15 @@ def _slice(columns: Column | tuple[Column, ...], start: int, size: int) -> Any:
     return columns.slice(start, size)
 
 
-def _side_of(files: list[InputFile], on: list[str]) -> _Side:
+def _side_of(files: list[InputInfo], on: list[str]) -> _Side:
     """A side's columns. Each is text unless every file gives it the same type."""
-    schemas = [(file, columns) for file in files if (columns := columns_of(file))]
+    schemas = [(file, columns) for file in files if (columns := file.head(_TABLE).schema)]
     types: dict[str, pa.DataType] = {}
     for file, columns in schemas:
         known = list(types)
-        earlier = Names(known, file.path)
+        earlier = Names(known, file.name)
         for name, stored in columns.items():
-            kind = None if stored in (pa.uint64(), pa.null()) else engine_type(stored)
+            kind = None if stored == pa.null() else shuffled_type(stored)
             at = None if name in types or not known else earlier.find(name)
             name = name if at is None or known[at] in columns else known[at]
             types[name] = (
@@ -161,14 +160,12 @@ def _side_of(files: list[InputFile], on: list[str]) -> _Side:
             )
     if not schemas:
         return _Side(on, {})
-    keys = [
-        list(types)[match_column(name, list(types), schemas[0][0].path, COLUMN_HINT)] for name in on
-    ]
+    side = Schema(types, schemas[0][0].name)
+    keys = [list(side)[side.match(name)] for name in on]
     for file, columns in schemas:
-        own = Names(list(columns), file.path)
-        missing = [name for name in types if own.find(name) is None]
-        if missing and (file.reading.format != "jsonl" or file.kind == "part"):
+        missing = [name for name in types if columns.find(name) is None]
+        if missing and (file.format != "jsonl" or file.kind == "result"):
             raise InputError(
-                f"{file.path} has no column {missing[0]!r}, though other files on its side do"
+                f"{file.name} has no column {missing[0]!r}, though other files on its side do"
             )
     return _Side(keys, {name: kind for name, kind in types.items() if name not in keys})

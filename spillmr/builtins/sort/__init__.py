@@ -1,13 +1,8 @@
 """The `sort` built-in."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated, Any
 
-from spillmr.errors import UsageError
-from spillmr.job.aggregates import First
-from spillmr.job.base import Input, Job
-from spillmr.job.options import Options
+from spillmr import Input, Job, UsageError
 
 
 class Sort(Job):
@@ -23,31 +18,15 @@ class Sort(Job):
     unique: Annotated[bool, "Keep only each key's first line."] = False
     reverse: Annotated[bool, "Reverse the order of the keys."] = False
 
-    inputs = {"": Input("bytes", as_text=True, share_batches=True)}
-    partitioner = "range"
-    output_format = "text"
-    columns = ("line",)
+    inputs = {"": Input("bytes")}
 
-    def prepare(self, files: list[Any], options: Options) -> None:
+    def bind(self, inputs: dict[str, list[Any]], options: Any) -> Job:
         from spillmr.builtins.sort.plan import SortPlan
+        from spillmr.builtins.sort.step import step_for
 
         if options.partitioner not in (None, "range") and (self.key or self.reverse or self.header):
             raise UsageError("sort keeps this order only with the range partitioner")
-        if options.reducers == 0 or not files:
+        if options.reducers == 0 or not inputs[""]:
             raise UsageError("sort reads files, and needs at least one reducer")
-        self._plan = plan = SortPlan(self.key, self.header, self.reverse, files, options)
-        if plan.json_fields:  # So that they must exist.
-            self.inputs = {"": replace(self.inputs[""], columns=plan.json_fields)}
-        if self.unique:
-            self.combiner = First()
-        elif plan.keys_are_the_result:
-            self.reduce_stream = None  # type: ignore[assignment,method-assign]
-
-    def map_batch(self, path: str, batch: Any) -> Iterator[Any]:
-        yield self._plan.pairs(batch)
-
-    def reduce_stream(self, batches: Iterator[Any]) -> Iterator[Any]:
-        if self._plan.header_line and self.context.number == 0:
-            yield self._plan.header_line.split(b"\n"), ()
-        for batch in batches:
-            yield self._plan.lines(batch, self.unique), ()
+        plan = SortPlan(self.key, self.header, self.reverse, inputs[""], options)
+        return step_for(plan, self.unique)

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from spillmr import UsageError
 from spillmr.columns import Column, bytes_of, join_bytes, lengths_of, offsets_of, spans
@@ -54,6 +55,13 @@ def fields_at(lines: Column, positions: list[int], delimiter: str | None) -> lis
         )
         fields.append(spans(data, *edges))
     return fields
+
+
+def fields_by_tabs_or_blanks(lines: Column, positions: list[int]) -> list[Column]:
+    """`fields_at`, where tabs separate the fields of each line that has one."""
+    has_tab = pc.match_substring(lines, "\t")
+    both = zip(fields_at(lines, positions, "\t"), fields_at(lines, positions, None), strict=True)
+    return [pc.if_else(has_tab, *fields) for fields in both]
 
 
 def _first_fields(lines: Column, count: int, delimiter: str | None) -> Column:

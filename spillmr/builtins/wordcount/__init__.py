@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any
 
-from spillmr.errors import UsageError
-from spillmr.job.aggregates import Sum
-from spillmr.job.base import Input, Job
-from spillmr.job.options import Options
+from spillmr import Input, Job, Sum, UsageError
 
 
 class WordCount(Job):
@@ -23,18 +21,23 @@ class WordCount(Job):
     reducer = Sum()
     columns = ("word", "count")
 
-    def prepare(self, files: list[Any], options: Options) -> None:
-        from spillmr.inputs.reading import read_all_as
-
-        if options.input_format not in (None, "lines", "files"):
+    def bind(self, inputs: dict[str, list[Any]], options: Any) -> None:
+        reads_files = any(file.kind != "step" for files in inputs.values() for file in files)
+        if reads_files and options.input_format not in (None, "lines", "files"):
             raise UsageError(f"wordcount reads text, not {options.input_format}")
         try:
             re.compile(self.pattern or "")
         except re.error as error:
             raise UsageError(f"--pattern is not a valid regular expression: {error}") from None
-        self._whole_files = options.input_format == "files"
-        if self.pattern is not None:
-            read_all_as(files, whole_lines=True)
+        self._whole_files = reads_files and options.input_format == "files"
+        self.inputs = {
+            name: replace(
+                spec,
+                format="files" if self._whole_files else spec.format,
+                whole_lines=self.pattern is not None,
+            )
+            for name, spec in self.inputs.items()
+        }
 
     def map_stream(self, path: str, batches: Iterator[Any]) -> Iterator[Any]:
         from spillmr.builtins.wordcount.matches import matches

@@ -5,7 +5,6 @@ import pytest
 
 from spillmr.builtins import Join
 from spillmr.builtins.join import key_filter as join_filter
-from spillmr.builtins.join import plan as join_plan
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs import schema
 from tests.running import bytes_of, rows_of, run, write, write_table
@@ -72,8 +71,7 @@ def test_an_unknown_key_lists_the_columns_of_the_file_that_lacks_it():
 
 
 def test_a_json_field_that_first_appears_late_is_not_dropped_in_silence(monkeypatch):
-    for module in (schema, join_plan):
-        monkeypatch.setattr(module, "JSON_SAMPLE_BYTES", 20)
+    monkeypatch.setattr(schema, "JSON_SAMPLE_BYTES", 20)
     write("l.jsonl", '{"k": 1}\n' * 5 + '{"k": 1, "late": 2}\n')
     with pytest.raises(InputError, match=r"l\.jsonl, line 6: field 'late'"):
         run(Join(on="k"), "l.jsonl", write("r.csv", "k\n1\n"))

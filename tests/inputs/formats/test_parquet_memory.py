@@ -17,10 +17,10 @@ from spillmr.codec import thrift
 from spillmr.errors import InputError, RecordTooLargeError
 from spillmr.inputs.batch import ReadRequest
 from spillmr.inputs.formats.parquet import compression, pages, row_groups, weights
+from spillmr.inputs.formats.parquet.records import parquet_schema
 from spillmr.inputs.paths import Lister
 from spillmr.inputs.reading import Reading
 from spillmr.inputs.records import read_batches
-from spillmr.inputs.schema import columns_of
 from spillmr.inputs.splits import Limits, Split
 from spillmr.system.units import KIB, MIB
 from tests.running import rows_of, run, write
@@ -271,7 +271,7 @@ def test_a_long_footer_gives_its_schema_but_is_refused_before_it_is_parsed():
     table = pa.table({f"c{n}": pa.array(range(100), kinds[n % 3]) for n in range(60)})
     pq.write_table(table, "t", row_group_size=1)
     (file,) = Lister(False, None, []).files("t", Reading(directory=os.getcwd(), format="parquet"))
-    assert list(columns_of(file).values()) == table.schema.types
+    assert [field.type for field in parquet_schema(file)] == table.schema.types
     with pytest.raises(RecordTooLargeError, match=r"t: its footer takes .* --memory"):
         batches_of("t")
     assert pa.Table.from_batches(batches_of("t", 64 * MIB)).equals(table)
