@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from spillmr.errors import InputError, UsageError
+from spillmr.job.aggregates import is_declared
 from spillmr.job.base import Job, parameters
 from spillmr.reuse.code import note_package_of
 from spillmr.reuse.uses import LATER, MAP, Use, Uses, versions_now
@@ -35,6 +36,8 @@ def fingerprint_of(job: Job, steps: list[Job], partitioner: object = None) -> Fi
     inventory, uses = Inventory(late=_REDUCING | _IN_EVERY_RUN), {}
     for each in (job, *steps):
         note_package_of(each)
+    if is_declared(steps[0].reducer):  # It folds in map tasks too.
+        inventory.names.add("reducer")
     inventory.add(steps, "first", "the job", [steps[0], partitioner])
     _walk(inventory)
     uses[MAP] = _uses_found(inventory)

@@ -232,6 +232,14 @@ def test_a_reducer_s_change_costs_only_the_reducing():
         assert values == ["2" + unit] and "map: 0 tasks run, 1 reused" in log
 
 
+def test_what_a_declared_reducer_reads_counts_for_the_map_tasks():
+    rated = "reducer = spillmr.Sum(of=lambda n: n * pq.read_table('rates.parquet')['n'][0].as_py())"
+    arguments = job(1, ARROW, rated)
+    for rate in (1, 20):
+        put_parquet(rate)
+        assert night(arguments)[0] == [rate]
+
+
 def test_a_later_step_s_setup_is_checked_too():
     later = f"""
         {ARROW}
