@@ -1,7 +1,6 @@
 import hypothesis
 import pytest
 
-from spillmr.results.write import writer
 from spillmr.system import tuning
 from spillmr.system.budget import Budget
 
@@ -44,7 +43,7 @@ def tiny_buffers(monkeypatch):
     monkeypatch.setattr(Budget, "largest_table", 5000)
     monkeypatch.setattr(Budget, "table", lambda self, expected_weight: 5000)
     monkeypatch.setattr(Budget, "fan_in", lambda self, block_weights: 3)
-    monkeypatch.setattr(writer, "BLOCK_BYTES", 200)
+    monkeypatch.setattr("spillmr.system.tuning.PART_BLOCK", 200)
     monkeypatch.setattr(tuning, "FEW_VALUES", 3)
     monkeypatch.setattr(tuning, "FEW_ROWS", 4)
     monkeypatch.setattr(tuning, "SMALLEST_MERGE_BATCH", 800)

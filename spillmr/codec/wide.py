@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec.buffers import Column
 from spillmr.codec.columns import to_python
-from spillmr.system.tuning import CELLS_AT_A_TIME as CELLS_AT_A_TIME
-from spillmr.system.tuning import WIDE as WIDE
+from spillmr.system import tuning
 
 
 def cut_into(cells: Column, width: int) -> list[Column]:
@@ -47,7 +46,7 @@ def joined_rows(
 ) -> Column:
     """Each row's cells in one value, given the columns at `positions` one after the other."""
     width, rows = len(positions), len(cells) // len(positions)
-    starts, step = np.argsort(positions) * rows, min(max(CELLS_AT_A_TIME // width, 1), rows)
+    starts, step = np.argsort(positions) * rows, min(max(tuning.CELLS_AT_A_TIME // width, 1), rows)
     labelled = pa.concat_arrays([pa.array(labels, pa.binary())] * step)
     pieces = []
     for first in range(0, rows, step):

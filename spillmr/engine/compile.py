@@ -82,6 +82,7 @@ class Compiler:
     def _options_for(self, step: Step, is_last: bool) -> Options:
         """Those that speak of the result reach only the last step, and win over its members."""
         options = copy.copy(self.options)
+        options.workers = self.workers
         for name in _OF_THE_RESULT:
             given = getattr(options, name) if is_last else None
             own = step.chosen(name) if step.imposed or overrides(step.job, "bind") else None
@@ -213,7 +214,6 @@ def _stage(number: int, bound: _Bound, sink: Sink, workers: int, is_one_of_many:
     combines = bool(partitioning) and not (options.no_combiner or options.sample or order)
     folds_early = combines and job.combiner is None and is_declared(job.reducer)
     form = next((form for form in REDUCE_FORMS if getattr(job, form) is not None), None)
-    widens = job.common_scale or getattr(job, "_spillmr_widens", False)
     return Stage(
         number=number,
         name=step.name,
@@ -226,7 +226,9 @@ def _stage(number: int, bound: _Bound, sink: Sink, workers: int, is_one_of_many:
         combiner=job.reducer if folds_early else job.combiner if combines else None,
         order=By() if order is True else order or None,
         partitioning=partitioning,
-        reducer=Reducer(form, form and getattr(job, form), job.finish_batch, folds_early, widens),
+        reducer=Reducer(
+            form, form and getattr(job, form), job.finish_batch, folds_early, job.common_scale
+        ),
         sink=sink,
         setup=_own(job, "setup"),
         teardown=_own(job, "teardown"),

@@ -9,13 +9,9 @@ from spillmr.inputs.reading import InputFile
 from spillmr.inputs.splits import Split
 from spillmr.job.options import Options
 from spillmr.reuse.uses import digest
+from spillmr.system import tuning
 from spillmr.system.machine import usable_cores
 from spillmr.system.units import KIB, MIB, clamp
-
-_COST_OF_A_FILE = 16 * KIB
-_EXPANSION = 4
-"""A guess at how much larger compressed data is once read."""
-_MOST_FILES_IN_A_TASK = 4096
 
 
 class InputPiece(msgspec.Struct):
@@ -56,7 +52,7 @@ def _identity_of(split: Split) -> tuple[object, ...]:
 
 def weight_of(file: InputFile) -> int:
     packed = file.compression or file.reading.format == "parquet"
-    return file.size * (_EXPANSION if packed else 1) + _COST_OF_A_FILE
+    return file.size * (tuning.EXPANSION if packed else 1) + tuning.COST_OF_A_FILE
 
 
 def split_size_for(total: int, workers: int, options: Options) -> int:
@@ -95,7 +91,7 @@ def _pieces(
     held_weight = 0
     for file in files:
         weight = weight_of(file)
-        content = weight - _COST_OF_A_FILE
+        content = weight - tuning.COST_OF_A_FILE
         is_stream = not file.can_be_cut and file.reading.format != "files"
         chunked = file.kind == "pipe" or (is_stream and content > largest_whole)
         alone = chunked or (file.can_be_cut and content > size and not fills)
@@ -114,7 +110,7 @@ def _pieces(
                 held, held_weight, start, weight = [], 0, end, content - cut
         held.append(Split(file, start, file.size))
         held_weight += weight
-        if alone or held_weight >= size or len(held) == _MOST_FILES_IN_A_TASK:
+        if alone or held_weight >= size or len(held) == tuning.MOST_FILES_IN_A_TASK:
             yield InputPiece(held)
             held, held_weight = [], 0
     if held:

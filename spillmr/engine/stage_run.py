@@ -20,9 +20,9 @@ from spillmr.results.survey import Survey
 from spillmr.reuse.uses import LATER, MAP, digest, state_table
 from spillmr.shuffle.partition import range_boundaries
 from spillmr.shuffle.runs import Spill
-from spillmr.system import fs
+from spillmr.system import fs, tuning
 from spillmr.system.machine import memory_limit
-from spillmr.system.units import KIB, MIB
+from spillmr.system.units import KIB
 from spillmr.tasks.map import MapWork, StepOutput, check_fits_in_memory
 from spillmr.tasks.reduce import ReduceWork
 from spillmr.tasks.sampling import Sampling
@@ -32,10 +32,6 @@ from spillmr.tasks.task import Report, Task
 
 Key = tuple[Any, ...]
 """In the journal, less its kind."""
-
-_CHUNK_BYTES = 32 * MIB
-_WEIGHT_PER_INPUT_BYTE = 3
-"""A guess, which only tunes the sizes of tables and blocks."""
 
 
 class StageResult(msgspec.Struct):
@@ -89,7 +85,7 @@ class StageRun:
             show = partial(context.reporter.sampled, f"{stage.label}mapper")
             sampling = Sampling(None if stage.number else context.options.sample, show)
             tasks = takewhile(lambda _: sampling is not None and sampling.records_left != 0, tasks)
-        weight *= _WEIGHT_PER_INPUT_BYTE
+        weight *= tuning.WEIGHT_PER_INPUT_BYTE
         storage = replace(
             context.storage,
             block_bytes=budget.block_for(weight),
@@ -125,7 +121,7 @@ class StageRun:
 
     def _tasks(self, piece: InputPiece, key: Key) -> Iterator[Task]:
         options, file = self.context.options, piece.file
-        size = options.split_size or (4 * KIB if options.sample else _CHUNK_BYTES)
+        size = options.split_size or (4 * KIB if options.sample else tuning.CHUNK_BYTES)
         if isinstance(file, StepFile):
             yield from self._tasks_on_pairs(file)
         elif not piece.chunked:

@@ -122,14 +122,6 @@ class StepFile(InputFile, kw_only=True):
     line_format: str
 
 
-def read_all_as(files: list[InputFile], **changes: object) -> None:
-    """Change the reading that these files share."""
-    if files:
-        reading = msgspec.structs.replace(files[0].reading, **changes)
-        for file in files:
-            file.reading = reading
-
-
 def format_by_extension(path: str) -> str | None:
     stem, extension = os.path.splitext(path.lower())
     if extension in COMPRESSIONS:

@@ -25,9 +25,9 @@ from spillmr.inputs.prologue import (
 )
 from spillmr.inputs.reading import LINE_FORMATS, InputFile
 from spillmr.inputs.streams import Stream
+from spillmr.system import tuning
 from spillmr.system.units import KIB, format_size
 
-_SMALL_FILE = 32 * KIB
 _NO_PROLOGUE = Prologue()
 
 
@@ -116,7 +116,9 @@ def read_split(split: Split, limits: Limits) -> Iterator[Text]:
 def _nothing_but_lines(stream: Stream, split: Split, limits: Limits) -> bytes | None:
     """A small file's bytes if there is nothing to skip or cut, which is half of what it costs."""
     file, reading = split.file, split.file.reading
-    is_small = split.end - split.start == file.size <= min(_SMALL_FILE, limits.block, limits.record)
+    is_small = (
+        split.end - split.start == file.size <= min(tuning.SMALL_FILE, limits.block, limits.record)
+    )
     if is_small and reading.format in LINE_FORMATS and file.can_be_cut and not reading.skip_lines:
         data = stream.peek(file.size)
         if data.endswith(b"\n") and not data.startswith(codecs.BOM_UTF8):

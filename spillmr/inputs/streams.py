@@ -10,12 +10,10 @@ import pyarrow as pa
 from spillmr.errors import InputError
 from spillmr.inputs.changes import ChangeGuard, changed
 from spillmr.inputs.reading import InputFile
+from spillmr.system import tuning
 from spillmr.system.files import LOCAL, OpenFile, RangeFile, file_system_of
-from spillmr.system.units import KIB
 
 Read = Callable[[int], bytes]
-
-_STEP = 256 * KIB
 
 
 class _StoredBytes(io.RawIOBase):
@@ -51,7 +49,7 @@ class _StoredBytes(io.RawIOBase):
         if self._file.kind == "pipe":
             pieces = []
             while size > 0 and not self._has_ended:  # A terminal would wait for a second end.
-                pieces.append(piece := self._read_at(self.position, min(size, _STEP)))
+                pieces.append(piece := self._read_at(self.position, min(size, tuning.STREAM_STEP)))
                 size, self._has_ended = size - len(piece), not piece
             data = b"".join(pieces)
         else:
@@ -170,17 +168,17 @@ def _member_pieces(read: Read, compression: str) -> Iterator[bytes]:
     import lzma
 
     pending = b""
-    while pending or (pending := read(_STEP)):
+    while pending or (pending := read(tuning.STREAM_STEP)):
         if not (pending := pending.lstrip(b"\0")):  # Padding between streams.
             continue
         decoder = (
             lzma.LZMADecompressor(lzma.FORMAT_XZ) if compression == "xz" else bz2.BZ2Decompressor()
         )
         while not decoder.eof:
-            if decoder.needs_input and not pending and not (pending := read(_STEP)):
+            if decoder.needs_input and not pending and not (pending := read(tuning.STREAM_STEP)):
                 raise EOFError("it ends in the middle of a stream")
             try:
-                yield decoder.decompress(pending, _STEP)
+                yield decoder.decompress(pending, tuning.STREAM_STEP)
             except lzma.LZMAError as error:
                 raise EOFError(str(error)) from None
             pending = b""
@@ -192,7 +190,7 @@ def _utf8_pieces(read: Read, file: InputFile, raw: _StoredBytes) -> Iterator[byt
     decoder = codecs.getincrementaldecoder(encoding)(file.reading.errors)
     line = 1
     while True:
-        data = read(_STEP)
+        data = read(tuning.STREAM_STEP)
         try:
             # A file that is growing may have been caught in the middle of a character.
             text = decoder.decode(data, final=not (data or raw.next_byte(False)))

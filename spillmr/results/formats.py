@@ -14,10 +14,11 @@ from spillmr.codec.buffers import Column
 from spillmr.codec.cell_columns import replace_all
 from spillmr.codec.cells import TSV_ESCAPES, TSV_NONE, Shape
 from spillmr.codec.delimited import join_lines
-from spillmr.codec.wide import WIDE, joined_rows, like_columns
+from spillmr.codec.wide import joined_rows, like_columns
 from spillmr.errors import JobError, brief
 from spillmr.results.survey import Columns
 from spillmr.results.table import UNSPREAD, Field, Table
+from spillmr.system import tuning
 
 RAW_FORMATS = ("tsv", "text", "csv", "null")
 """Formats whose cells may hold bytes that are not UTF-8."""
@@ -65,7 +66,7 @@ def _wide_rows(
     labels: Sequence[bytes] = (),
 ) -> Column | None:
     """Each row's cells joined, if the table is wide and plain. Like columns are spelt as one."""
-    if len(fields) < WIDE:
+    if len(fields) < tuning.WIDE:
         return None
     typed = [field.typed for field in fields if field and field.typed is not None]
     if len(typed) < len(fields):

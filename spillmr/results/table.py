@@ -21,9 +21,10 @@ from spillmr.codec.columns import (
     to_python,
     typed_column,
 )
-from spillmr.codec.wide import WIDE, like_columns
+from spillmr.codec.wide import like_columns
 from spillmr.errors import JobError
 from spillmr.results.manifest import RowTypes
+from spillmr.system import tuning
 
 ABSENT: Any = object()
 """In place of a cell that a shorter tuple does not have."""
@@ -131,7 +132,7 @@ def _side(values: Values, named: bool, raw: bool) -> Side:
         if is_tuples(values) and not values.null_count:
             columns, names = fields_of(values), field_names(values)
             if named or names or all(scalar_shape(column.type) for column in columns):
-                raw = raw or (len(columns) >= WIDE and _all_utf8(columns))
+                raw = raw or (len(columns) >= tuning.WIDE and _all_utf8(columns))
                 return Side(
                     [Field(column, raw) for column in columns],
                     len(columns),

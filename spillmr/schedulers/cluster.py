@@ -22,7 +22,8 @@ from spillmr.schedulers.executor import OnExecutor, Runner, Submitted, run_packe
 from spillmr.schedulers.local import A, T
 from spillmr.schedulers.tether import Tether
 from spillmr.schedulers.watchdog import Watchdog
-from spillmr.system.budget import FORKED_WORKER, Budget
+from spillmr.system import tuning
+from spillmr.system.budget import Budget
 from spillmr.tasks.task import Report, Task, Work
 
 _CONNECT_SECONDS = 10
@@ -60,7 +61,7 @@ class OnCluster(OnExecutor):
 
     def budget(self, memory: int, workers: int, files: int, held: int) -> Budget:
         """`--memory` is for each Dask worker, whose threads divide it."""
-        one = Budget.divide(memory, 1, FORKED_WORKER, 0, 0)
+        one = Budget.divide(memory, 1, tuning.FORKED_WORKER, 0, 0)
         per_task = max(one.usable - _DASK_WORKER, 0) // max(self._threads)
         return replace(one, usable=per_task * workers, workers=workers, can_pool=False)
 

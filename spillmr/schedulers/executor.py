@@ -19,8 +19,8 @@ from spillmr.schedulers.local import A, Scheduler, T
 from spillmr.schedulers.pool import TICK_SECONDS
 from spillmr.schedulers.tether import BEAT_SECONDS, Status, Tether
 from spillmr.schedulers.watchdog import Watch, Watchdog
-from spillmr.system import fs, process
-from spillmr.system.budget import FORKED_WORKER, Budget
+from spillmr.system import fs, process, tuning
+from spillmr.system.budget import Budget
 from spillmr.system.machine import usable_cores
 from spillmr.tasks.task import Report, Task, Work
 
@@ -47,7 +47,7 @@ class OnExecutor(Scheduler):
         return asked or getattr(self._executor, "_max_workers", None) or usable_cores()
 
     def budget(self, memory: int, workers: int, files: int, held: int) -> Budget:
-        return Budget.divide(memory, workers, FORKED_WORKER, files, 0)
+        return Budget.divide(memory, workers, tuning.FORKED_WORKER, files, 0)
 
     def everywhere(self, function: Callable[[A], T], argument: A) -> list[T]:
         name = "the check of kept work"

@@ -8,7 +8,8 @@ from spillmr.job.base import take_counters
 from spillmr.schedulers.events import Listener
 from spillmr.schedulers.pool import TEARDOWN, ProcessPool, start_method
 from spillmr.schedulers.watchdog import Watch, Watchdog
-from spillmr.system.budget import FORKED_WORKER, SPAWNED_WORKER, Budget
+from spillmr.system import tuning
+from spillmr.system.budget import Budget
 from spillmr.system.machine import usable_cores
 from spillmr.tasks.task import Task, Work
 
@@ -26,7 +27,7 @@ class Scheduler:
         return asked or usable_cores()
 
     def budget(self, memory: int, workers: int, files: int, held: int) -> Budget:
-        overhead = FORKED_WORKER if start_method() == "fork" else SPAWNED_WORKER
+        overhead = tuning.FORKED_WORKER if start_method() == "fork" else tuning.SPAWNED_WORKER
         return Budget.divide(memory, workers, overhead, files, held)
 
     def check_sees(self, scratch: list[str], inputs: list[str]) -> None:
@@ -56,7 +57,7 @@ class Scheduler:
 
 class Sequential(Scheduler):
     def budget(self, memory: int, workers: int, files: int, held: int) -> Budget:
-        return Budget.divide(memory, 1, FORKED_WORKER, files, held)
+        return Budget.divide(memory, 1, tuning.FORKED_WORKER, files, held)
 
     def _run(self, work: Work, tasks: Iterator[Task], listener: Listener) -> None:
         started = False

@@ -10,8 +10,6 @@ from itertools import accumulate
 from spillmr.errors import UsageError
 from spillmr.system import tuning
 from spillmr.system.machine import memory_limit
-from spillmr.system.tuning import FORKED_WORKER as FORKED_WORKER
-from spillmr.system.tuning import SPAWNED_WORKER as SPAWNED_WORKER
 from spillmr.system.units import GIB, MIB, clamp, format_size
 
 LEAST_MEMORY = 128 * MIB
@@ -28,7 +26,7 @@ class Budget:
     usable: int
     """Bytes for all workers together."""
     workers: int
-    overhead: int = FORKED_WORKER
+    overhead: int = tuning.FORKED_WORKER
     """What a worker needs before it holds any data."""
     can_pool: bool = True
     """Whether fewer workers means more memory for each, as on one machine."""

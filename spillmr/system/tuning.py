@@ -141,6 +141,41 @@ CACHED_COMPRESSION_PAYS_BELOW = 0.35
 COMPRESSION_REST = 32
 """Blocks between trials of lz4, once it has not paid."""
 
+# Tasks. All are estimates.
+
+COST_OF_A_FILE = 16 * KIB
+"""The bytes that take as long to map as a file takes to open."""
+EXPANSION = 4
+"""How much larger compressed data is once read."""
+MOST_FILES_IN_A_TASK = 4096
+CHUNK_BYTES = 32 * MIB
+"""Of a pipe or a large compressed file, for one task."""
+WEIGHT_PER_INPUT_BYTE = 3
+"""Of a mapper's rows. It only chooses the sizes of tables and blocks."""
+MOST_COLLECTED_PAIRS = 16_384
+FORMATTED_AT_ONCE = 2 * MIB
+"""Result pairs that are worth formatting together."""
+
+# Reading inputs. All are estimates.
+
+STREAM_STEP = 256 * KIB
+"""Read or decompressed at a time."""
+SMALL_FILE = 32 * KIB
+PARQUET_READ_BUFFER = 128 * KIB
+
+# Writing and reading results. All are estimates.
+
+PART_BLOCK = 256 * KIB
+"""What `get` reads for a key, against the size of the index."""
+LONG_PARQUET_CELL = MIB
+READ_WITHOUT_ARROW = MIB // 2
+"""Such a result is read before pyarrow would have been imported."""
+RESULT_MERGE_BYTES = 32 * MIB
+BLOCKS_PARSED_AHEAD = 16
+PARSED_PARQUET_BLOCK = 2 * MIB
+PARSED_LINES_BLOCK = 256 * KIB
+RANKED_IN_MEMORY = 24 * MIB
+
 
 class Countdown:
     """Rests a shortcut that did not pay for some turns, after which it gets another trial.

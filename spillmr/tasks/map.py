@@ -40,6 +40,7 @@ from spillmr.results.write.writer import KeyOrder, Pairs
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Spill
 from spillmr.shuffle.spiller import Spiller, TableSizes
+from spillmr.system import tuning
 from spillmr.system.budget import Budget
 from spillmr.system.machine import high_water
 from spillmr.system.process import release_freed_memory
@@ -48,9 +49,7 @@ from spillmr.tasks.replay import SampleTaker
 from spillmr.tasks.sampling import Sampling
 from spillmr.tasks.skipped import SkipLog
 from spillmr.tasks.task import Progress, Report, Task, Work
-from spillmr.tasks.write import BATCH_BYTES, Delivery, Unshuffled
-
-_MOST_PAIRS = 16_384
+from spillmr.tasks.write import Delivery, Unshuffled
 
 
 class StepOutput(NamedTuple):
@@ -89,7 +88,9 @@ class MapWork(Work):
             delivery = Delivery(self, KeyOrder(sorted=False), report)
             with delivery.open() as write:
                 yield Unshuffled(
-                    write, report, BATCH_BYTES if delivery.writes_a_part else self.table
+                    write,
+                    report,
+                    tuning.FORMATTED_AT_ONCE if delivery.writes_a_part else self.table,
                 )
             return
         combining = combining_of(stage.combiner, stage.reducer.widens, budget)
@@ -112,7 +113,9 @@ class _MapTask:
         self._work, self._task, self._report, self._progress = work, task, report, progress
         self._job, budget = work.job, work.budget
         self._fold, self._spiller = map_side_fold(work.stage.combiner), outlet
-        self._collector = Collector("mapper", budget.python_batch, _MOST_PAIRS, key_columns=True)
+        self._collector = Collector(
+            "mapper", budget.python_batch, tuning.MOST_COLLECTED_PAIRS, key_columns=True
+        )
         self._log = SkipLog(work.storage.scratch, work.max_errors)
         self._staging = staging
         self._done = self._done_before = 0.0

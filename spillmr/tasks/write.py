@@ -10,18 +10,16 @@ from itertools import chain
 import pyarrow as pa
 
 from spillmr.codec.columns import PICKLED, to_column
-from spillmr.codec.wide import WIDE
 from spillmr.operators.reducers import pairs_of
 from spillmr.results.formats import RAW_FORMATS
 from spillmr.results.survey import Survey
 from spillmr.results.table import Table
 from spillmr.results.write.writer import KeyOrder, Pairs, PartWriter
 from spillmr.shuffle.rows import Rows
-from spillmr.system.units import KIB, MIB
+from spillmr.system import tuning
+from spillmr.system.units import KIB
 from spillmr.tasks.sinks import Directory, Sink
 from spillmr.tasks.task import Progress, Report, Task, Work
-
-BATCH_BYTES = 2 * MIB
 
 
 @dataclass(kw_only=True)
@@ -56,10 +54,12 @@ def read_pairs(blocks: Iterable[Rows], in_order: bool = False) -> Iterator[Pairs
         held.append(rows)
         # Pickles become objects many times their size.
         size += rows.batch.nbytes * (8 if rows.values.type == PICKLED else 1)
-        if rows.values.type.num_fields >= WIDE:  # Its columns' headers outweigh a block's cells.
+        if (
+            rows.values.type.num_fields >= tuning.WIDE
+        ):  # Its columns' headers outweigh a block's cells.
             held[:] = [Rows.concat(held)]
         del rows  # So that `release` frees the blocks once it has joined them.
-        if size >= BATCH_BYTES:
+        if size >= tuning.FORMATTED_AT_ONCE:
             yield release()
             size = 0
     if held:
@@ -85,7 +85,7 @@ class Delivery:
                 work.parts, sink.format, sink.columns, sink.durable, order, self._survey
             )
         # Each block has a cost for each column.
-        block = min(len(sink.columns or ()) * KIB, BATCH_BYTES // 2)
+        block = min(len(sink.columns or ()) * KIB, tuning.FORMATTED_AT_ONCE // 2)
         self._storage = replace(work.storage, block_bytes=max(work.storage.block_bytes, block))
 
     @property

@@ -2,7 +2,8 @@
 
 import re
 
-from spillmr.system.budget import FORKED_WORKER, Budget
+from spillmr.system.budget import Budget
+from spillmr.system.tuning import FORKED_WORKER
 from spillmr.system.units import parse_size
 from tests.docs.pages import read
 

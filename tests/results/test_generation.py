@@ -41,7 +41,7 @@ def pairs(tag, rows=300):
 def test_every_way_of_reading_gives_the_old_result(
     tiny_buffers, monkeypatch, output_format, can_exchange
 ):
-    monkeypatch.setattr("spillmr.results.read.result._READ_WITHOUT_ARROW", 0)
+    monkeypatch.setattr("spillmr.system.tuning.READ_WITHOUT_ARROW", 0)
     if not can_exchange:
         monkeypatch.setattr(fs, "exchange", lambda *_: False)
     publish("old", output_format=output_format, reducers=3)

@@ -15,7 +15,6 @@ import pandas as pd
 import pytest
 
 import spillmr
-from spillmr.results.read import result as result_module
 from spillmr.results.read.verify import problems
 from tests import samples
 from tests.oracle import assert_same, map_reduce, rank
@@ -47,7 +46,7 @@ def check_reads_back(pairs, output_format, monkeypatch, members=None):
     expected = map_reduce(pairs)
     as_stored = same_digits if output_format == "parquet" else lambda pair: pair
     for read_without_arrow in (math.inf, 0):
-        monkeypatch.setattr(result_module, "_READ_WITHOUT_ARROW", read_without_arrow)
+        monkeypatch.setattr("spillmr.system.tuning.READ_WITHOUT_ARROW", read_without_arrow)
         assert_same(map(as_stored, result), map(as_stored, expected))
     for key, _ in pairs[:3]:
         values = [value for other, value in expected if rank(other) == rank(key)]

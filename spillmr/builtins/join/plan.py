@@ -5,7 +5,6 @@ reducer before its left rows: they are held, on disk if need be, while the left 
 A row is a flag for its side and slots, which the two sides share where their types agree.
 """
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -81,8 +80,7 @@ class JoinStep(Job):
         self.columns = distinct_names([*left.keys, *left.others, *right.others], "_right")
         # Kept map output must not depend on the other side's files.
         unfiltered = options.keeps_work or options.sample
-        workers = options.workers or os.cpu_count() or 1
-        self._filters = {} if unfiltered else self._key_filters(files, workers)
+        self._filters = {} if unfiltered else self._key_filters(files, options.workers)
 
     def _key_filters(self, files: dict[str, list[InputInfo]], workers: int) -> dict[str, KeyFilter]:
         """For a large side whose unmatched rows are not wanted, the keys of the small one."""

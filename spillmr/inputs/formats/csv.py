@@ -13,7 +13,7 @@ from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import make_dicts
 from spillmr.codec.delimited import NEWLINE, Grid
 from spillmr.codec.key_columns import first_bytes
-from spillmr.codec.wide import WIDE, columns_of_rows, dicts_of_rows
+from spillmr.codec.wide import columns_of_rows, dicts_of_rows
 from spillmr.errors import InputError
 from spillmr.inputs.batch import Batch, ReadRequest, record_batch
 from spillmr.inputs.boundaries import Csv
@@ -21,6 +21,7 @@ from spillmr.inputs.formats.lines import terminated, with_plain_endings
 from spillmr.inputs.places import Place, Reject
 from spillmr.inputs.prologue import SKIP_HINT, parse_record, wanted_positions
 from spillmr.inputs.splits import Text
+from spillmr.system import tuning
 
 DELIMITER = b"delimiter"
 """In a batch's metadata: the delimiter, after "guessed " if it was taken from the header."""
@@ -36,7 +37,7 @@ def csv_batch(text: Text, request: ReadRequest) -> Batch:
     grid = _as_grid(text)
     # With None, all the cells are first taken as one array. Arrow's parser reserves memory for
     # every column, even one that is not wanted.
-    chosen = None if (len(positions) if grid else width) >= WIDE else positions
+    chosen = None if (len(positions) if grid else width) >= tuning.WIDE else positions
     if grid:
         columns = [grid.cells()] if chosen is None else grid.columns(chosen)
         count, records = len(grid.line_ends), grid.lines() if reading.keep_record else None

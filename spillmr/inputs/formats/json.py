@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from spillmr.codec.buffers import Column
 from spillmr.codec.delimited import NEWLINE
-from spillmr.codec.wide import WIDE
 from spillmr.inputs.batch import (
     Batch,
     ReadRequest,
@@ -27,6 +26,7 @@ from spillmr.inputs.places import Place
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.splits import Text
 from spillmr.job.names import fold_name, match_column
+from spillmr.system import tuning
 
 Record: TypeAlias = dict[str, Any]
 
@@ -117,7 +117,9 @@ def _columns(
     seen.update(found[: max(_MOST_FIELDS_NOTED - len(seen), 0)])
     convert = _as_text if reading.as_text else scalar_column
     if reading.columns is None:
-        if len(found) >= WIDE and sum(map(len, records)) * _SPARSE < len(records) * len(found):
+        if len(found) >= tuning.WIDE and sum(map(len, records)) * _SPARSE < len(records) * len(
+            found
+        ):
             return found, _sparse_columns(records, found, convert)
         return found, [convert(list(map(dict.get, records, repeat(name)))) for name in found]
     by_folded = defaultdict(list)  # Records may spell a name differently.

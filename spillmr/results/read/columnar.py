@@ -21,13 +21,9 @@ from spillmr.shuffle.merge import Merger
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Storage
 from spillmr.shuffle.stores import LocalDisk
-from spillmr.system.units import KIB, MIB
+from spillmr.system import tuning
+from spillmr.system.units import KIB
 from spillmr.system.workspace import Workspace, cache_root
-
-_MERGE_BYTES = 32 * MIB
-_BLOCKS_AHEAD = 16
-_PARQUET_BLOCK_BYTES = 2 * MIB
-_LINES_BLOCK_BYTES = 256 * KIB
 
 
 class _StoredBlock(UniformBlock):
@@ -126,14 +122,22 @@ def _as_runs(
     readers: list[PartReader], rows_of: Callable[[PartReader, int], Rows]
 ) -> Iterator[tuple[list[Iterator[Rows]], Merger]]:
     """The parts as runs, and a merger for them, which has scratch only if it will need some."""
-    block_bytes = _PARQUET_BLOCK_BYTES if readers[0].format == "parquet" else _LINES_BLOCK_BYTES
+    block_bytes = (
+        tuning.PARSED_PARQUET_BLOCK if readers[0].format == "parquet" else tuning.PARSED_LINES_BLOCK
+    )
     filled = [reader for reader in readers if reader.part.records]
-    is_small = sum(reader.part.bytes for reader in filled) < _MERGE_BYTES // 8
-    fan_in = len(filled) if is_small else _MERGE_BYTES // block_bytes
+    is_small = sum(reader.part.bytes for reader in filled) < tuning.RESULT_MERGE_BYTES // 8
+    fan_in = len(filled) if is_small else tuning.RESULT_MERGE_BYTES // block_bytes
     with ThreadPoolExecutor(1) as parser, contextlib.ExitStack() as stack:
         scratch = stack.enter_context(Workspace(cache_root())).path if len(filled) > fan_in else ""
-        runs = [_run(each, rows_of, parser, _BLOCKS_AHEAD // len(readers)) for each in filled]
-        yield runs, Merger(Storage(LocalDisk(), scratch, 128 * KIB), fan_in, _MERGE_BYTES)
+        runs = [
+            _run(each, rows_of, parser, tuning.BLOCKS_PARSED_AHEAD // len(readers))
+            for each in filled
+        ]
+        yield (
+            runs,
+            Merger(Storage(LocalDisk(), scratch, 128 * KIB), fan_in, tuning.RESULT_MERGE_BYTES),
+        )
 
 
 def _run(

@@ -34,11 +34,9 @@ from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import sort_rows
 from spillmr.shuffle.stores import LocalDisk
-from spillmr.system.units import MIB
+from spillmr.system import tuning
 from spillmr.system.workspace import Workspace, cache_root
 
-_HELD_WEIGHT = 24 * MIB
-_FAN_IN = 128
 _TEXT = (pa.string(), pa.binary())
 
 
@@ -73,7 +71,7 @@ class _Best:
     @cached_property
     def _storage(self) -> Storage:
         scratch = self._stack.enter_context(Workspace(cache_root())).path
-        return Storage(LocalDisk(), scratch, _HELD_WEIGHT // _FAN_IN)
+        return Storage(LocalDisk(), scratch, tuning.RANKED_IN_MEMORY // tuning.PLANNED_FAN_IN)
 
     def add(self, keys: Values, values: Values, cells: Values, estimates: Numbers) -> None:
         try:
@@ -89,11 +87,11 @@ class _Best:
         if len(rows):
             self._rows.append(rows)
             self._held, self._weight = self._held + len(rows), self._weight + rows.weight
-        if self._held >= 2 * self._n or self._weight >= _HELD_WEIGHT:
+        if self._held >= 2 * self._n or self._weight >= tuning.RANKED_IN_MEMORY:
             best = self._sorted()
             if len(best) == self._n:
                 self._to_beat, self.lowest = best.keys[-1], best.values.field(2)[-1].as_py()
-            if best.weight > _HELD_WEIGHT // 2:
+            if best.weight > tuning.RANKED_IN_MEMORY // 2:
                 self._spills.append(self._storage.write([[best]]))
             else:
                 self._rows, self._held, self._weight = [best], len(best), best.weight
@@ -107,7 +105,9 @@ class _Best:
         blocks: Iterable[Rows] = [self._sorted()] if self._rows else []
         if self._spills:
             runs = [*map(self._storage.read, self._spills), iter(blocks)]
-            merged = Merger(self._storage, _FAN_IN, _HELD_WEIGHT // 4).merge(runs)
+            merged = Merger(
+                self._storage, tuning.PLANNED_FAN_IN, tuning.RANKED_IN_MEMORY // 4
+            ).merge(runs)
             blocks = map(SortedRows.gathered, merged)
         left = self._n
         for rows in blocks:

@@ -13,12 +13,10 @@ from spillmr.results.generation import Generation
 from spillmr.results.manifest import SKIPPED, decode, read_manifest
 from spillmr.results.read import lookup
 from spillmr.results.read.part import PartReader
-from spillmr.system.units import MIB
+from spillmr.system import tuning
 
 if TYPE_CHECKING:
     from spillmr.results.write.writer import Pairs
-
-_READ_WITHOUT_ARROW = MIB // 2  # Such a result is read before pyarrow would have been imported.
 
 
 class Result:
@@ -83,7 +81,7 @@ class Result:
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         readers = self.readers()
-        small = sum(reader.part.bytes for reader in readers) < _READ_WITHOUT_ARROW
+        small = sum(reader.part.bytes for reader in readers) < tuning.READ_WITHOUT_ARROW
         if small and self.manifest.output_format != "parquet":
             pairs = [
                 pair

@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spillmr.codec.buffers import Column
-from spillmr.codec.wide import WIDE
 from spillmr.errors import DamagedError
 from spillmr.results.manifest import Span
 from spillmr.results.survey import Columns, Survey
 from spillmr.results.table import ABSENT, Field, Table
 from spillmr.results.write.parquet_file import write_row_groups
-from spillmr.system import fs
+from spillmr.system import fs, tuning
 from spillmr.system.files import RangeFile
 from spillmr.system.units import KIB
 
@@ -32,7 +31,7 @@ def write_parquet(
     schema = pa.schema(list(zip(columns.names, kinds, strict=True)))
     # Sorted keys are mostly distinct, so a dictionary for them would be built and thrown away.
     options: dict[str, Any] = {"use_dictionary": columns.names[columns.key_width :], **_SIZES}
-    if len(kinds) >= WIDE:  # A row group has too few rows to repay either.
+    if len(kinds) >= tuning.WIDE:  # A row group has too few rows to repay either.
         options |= {"use_dictionary": False, "write_statistics": columns.names[: columns.key_width]}
 
     def stored(table: Table) -> pa.Table:

@@ -15,11 +15,10 @@ import pyarrow.parquet as pq
 
 from spillmr.codec import buffers, thrift
 from spillmr.errors import OutputError
-from spillmr.system import fs
+from spillmr.system import fs, tuning
 from spillmr.system.units import MIB
 
 _MAGIC = b"PAR1"
-_LONG_CELL = MIB
 _FOR_LONG_CELLS = {"use_dictionary": False, "write_statistics": False}
 """For these Arrow copies a cell six times over, and then leaves out statistics so long."""
 # Field numbers are those of parquet.thrift.
@@ -67,9 +66,10 @@ def write_row_groups(
 
 def _has_a_long_cell(table: pa.Table) -> bool:
     return any(
-        buffers.lengths_of(chunk).max(initial=0) > _LONG_CELL
+        buffers.lengths_of(chunk).max(initial=0) > tuning.LONG_PARQUET_CELL
         for column in table.columns
-        if column.type in (pa.string(), pa.binary()) and column.get_total_buffer_size() > _LONG_CELL
+        if column.type in (pa.string(), pa.binary())
+        and column.get_total_buffer_size() > tuning.LONG_PARQUET_CELL
         for chunk in column.chunks
     )
 

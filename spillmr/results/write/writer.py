@@ -21,10 +21,7 @@ from spillmr.results.formats import LINES, RAW_FORMATS, csv_header
 from spillmr.results.manifest import Index, PartBlock, RowTypes, Span, indexed_key
 from spillmr.results.survey import Columns, Survey
 from spillmr.results.table import Table
-from spillmr.system import fs
-from spillmr.system.units import KIB
-
-BLOCK_BYTES = 256 * KIB
+from spillmr.system import fs, tuning
 
 
 class Pairs(NamedTuple):
@@ -150,7 +147,7 @@ class PartWriter:
         lines = LINES[self.output_format](table, self.survey.columns(self.given_columns))
         data, offsets = buffers.bytes_of(lines), buffers.offsets_of(lines)
         offsets = offsets - offsets[0]
-        cuts = offsets.searchsorted(np.arange(0, len(data), BLOCK_BYTES, dtype=np.int32))
+        cuts = offsets.searchsorted(np.arange(0, len(data), tuning.PART_BLOCK, dtype=np.int32))
         for start, stop in pairwise(sorted({*cuts.tolist(), table.size})):
             begin, end = int(offsets[start]), int(offsets[stop])
             span = Span.of(data[begin:end], file.size + begin)

@@ -12,8 +12,6 @@ import pytest
 from spillmr.builtins import Join
 from spillmr.builtins.join import plan as join_plan
 from spillmr.builtins.join import slots as join_slots
-from spillmr.codec import wide
-from spillmr.results import formats, table
 from tests.running import rows_of, run, write, write_table
 
 VALUES = [
@@ -54,11 +52,10 @@ def test_packed_cells_keep_their_values_and_types(how, right_width, monkeypatch)
 @pytest.mark.parametrize("name", ["o.tsv", "o.csv", "o.jsonl"])
 def test_a_wide_result_is_spelt_as_a_narrow_one_is(name, monkeypatch):
     wide_table("l.parquet", 150, list("abcdefgh"))
-    monkeypatch.setattr(wide, "CELLS_AT_A_TIME", 500)
+    monkeypatch.setattr("spillmr.system.tuning.CELLS_AT_A_TIME", 500)
     write("r.csv", "k,x\na,1\nc,2\n")
     run(Join(on="k", how="left"), "l.parquet", "r.csv", output=name)
-    monkeypatch.setattr(formats, "WIDE", 1000)
-    monkeypatch.setattr(table, "WIDE", 1000)
+    monkeypatch.setattr("spillmr.system.tuning.WIDE", 1000)
     run(Join(on="k", how="left"), "l.parquet", "r.csv", output=f"narrow-{name}")
     assert Path(name).read_bytes() == Path(f"narrow-{name}").read_bytes()
 

@@ -8,7 +8,6 @@ import pytest
 
 from spillmr.builtins import Aggregate
 from spillmr.errors import InputError
-from spillmr.inputs.formats import csv as csv_records
 from tests.inputs.support import BatchRows, Records, records
 from tests.running import rows_of, write, write_table
 
@@ -46,7 +45,7 @@ def test_wide_and_narrow_files_are_parsed_alike_however_they_are_quoted(form, mo
     body = "".join(delimiter.join(row) + end for row, end in zip(rows, ends, strict=True))
     write("t", delimiter.join("abc") + "\n" + body)
     narrow = records("t", input_format=form, max_errors=300)
-    monkeypatch.setattr(csv_records, "WIDE", 1)
+    monkeypatch.setattr("spillmr.system.tuning.WIDE", 1)
     assert records("t", input_format=form, max_errors=300) == narrow
     assert 150 < len(narrow) < 200
 

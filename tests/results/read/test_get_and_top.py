@@ -5,7 +5,6 @@ import pytest
 
 import spillmr
 from spillmr.results.manifest import Span
-from spillmr.results.read import columnar
 from tests import samples
 from tests.oracle import assert_same, map_reduce, rank
 from tests.samples import KEYS, run_pairs
@@ -125,9 +124,9 @@ def test_hundreds_of_parts_merge_in_passes(monkeypatch, output_format, reducers)
     result = run_pairs(pairs, reducers=reducers, output_format=output_format, split_size="1M")
     expected = "".join(f"{key}\t{value}\n" for key, value in sorted(pairs)).encode()
     assert b"".join(result.render()) == expected
-    monkeypatch.setattr(columnar, "_PARQUET_BLOCK_BYTES", 4096)
-    monkeypatch.setattr(columnar, "_LINES_BLOCK_BYTES", 1024)
-    monkeypatch.setattr(columnar, "_MERGE_BYTES", 16_384)
+    monkeypatch.setattr("spillmr.system.tuning.PARSED_PARQUET_BLOCK", 4096)
+    monkeypatch.setattr("spillmr.system.tuning.PARSED_LINES_BLOCK", 1024)
+    monkeypatch.setattr("spillmr.system.tuning.RESULT_MERGE_BYTES", 16_384)
     assert b"".join(result.render()) == expected
     assert_same(result, sorted(pairs))
     assert result.get(700) == [dict(pairs)[700]]

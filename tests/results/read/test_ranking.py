@@ -30,7 +30,7 @@ def top(batches, n):
 @pytest.mark.parametrize("n", [1, 7, 150, 1000])
 @pytest.mark.parametrize("held", [2000, 1 << 20])
 def test_the_best_rows_are_those_of_a_sort(kind, n, held, monkeypatch):
-    monkeypatch.setattr(ranking, "_HELD_WEIGHT", held)
+    monkeypatch.setattr("spillmr.system.tuning.RANKED_IN_MEMORY", held)
     rng, (make, as_batch) = random.Random(kind), KINDS[kind]
     keys = rng.sample(range(500), 500)
     values = [None if rng.random() < 0.1 else make(rng.randrange(60)) for _ in keys]

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spillmr.codec.columns import make_dicts
-from spillmr.codec.wide import WIDE
 from spillmr.errors import InputError, RecordTooLargeError
 from spillmr.inputs.batch import Batch, ReadRequest, record_batch
 from spillmr.inputs.formats.parquet import footers
@@ -21,6 +20,7 @@ from spillmr.inputs.reading import InputFile
 from spillmr.inputs.splits import Split
 from spillmr.inputs.streams import Stream
 from spillmr.job.names import Names
+from spillmr.system import tuning
 from spillmr.system.units import KIB, MIB, clamp, format_size
 
 _SHARE_OUTSIDE_A_TASK = 64 * MIB
@@ -117,7 +117,7 @@ def _row_groups(metadata: pq.FileMetaData, split: Split) -> tuple[list[int], int
 
 
 def _dicts(names: list[str], columns: list[list[Any]], count: int) -> Iterable[dict[str, Any]]:
-    if 0 < len(names) < WIDE:
+    if 0 < len(names) < tuning.WIDE:
         return make_dicts(names, columns)
     rows = zip(*columns, strict=True) if names else repeat((), count)
     return map(dict, map(zip, repeat(names), rows))

@@ -19,13 +19,13 @@ from spillmr.inputs.formats.parquet import footers
 from spillmr.inputs.formats.parquet.pages import Chunk, Leaf
 from spillmr.inputs.formats.parquet.unpacking import ScratchFile, unpack
 from spillmr.inputs.formats.parquet.weights import (
-    READ_BUFFER,
     Steps,
     Stretch,
     dictionary_memory,
     resident,
     stretches,
 )
+from spillmr.system import tuning
 from spillmr.system.units import MIB, clamp, format_size
 
 MOST_ROWS = 1 << 16
@@ -64,7 +64,7 @@ def open_with(source: pa.NativeFile, metadata: pq.FileMetaData | None) -> pq.Par
     return pq.ParquetFile(
         source,
         metadata=metadata,
-        buffer_size=0 if isinstance(source, pa.BufferReader) else READ_BUFFER,
+        buffer_size=0 if isinstance(source, pa.BufferReader) else tuning.PARQUET_READ_BUFFER,
         pre_buffer=False,
         page_checksum_verification=True,
     )

@@ -16,9 +16,9 @@ from spillmr.inputs.formats.parquet.pages import (
     Page,
     greatest,
 )
+from spillmr.system import tuning
 from spillmr.system.units import KIB
 
-READ_BUFFER = 128 * KIB
 _PER_READER = 8 * KIB
 _PER_ENTRY = 16
 """What Arrow keeps beside each text in a dictionary."""
@@ -44,7 +44,7 @@ def dictionary_memory(chunk: Chunk) -> int:
 
 def resident(chunk: Chunk, slight: int) -> int:
     """What Arrow holds to read a chunk. If that is under `slight`, a rough bound will do."""
-    buffers = _PER_READER + min(READ_BUFFER, chunk.stored)
+    buffers = _PER_READER + min(tuning.PARQUET_READ_BUFFER, chunk.stored)
     # A dictionary is decoded beside its page, and its entries take at least 4 bytes there.
     rough = buffers + chunk.stored + chunk.size * (2 if chunk.leaf.width else 2 + _PER_ENTRY // 4)
     if rough <= slight:
