@@ -61,7 +61,7 @@ _OPEN_BOOKS = {"builtins", "msgspec", "lz4", "xxhash", "numpy", "spillmr"}
 
 
 class Incidental(SimpleNamespace):
-    """Holds what a built-in needs in its tasks but that does not shape its result."""
+    """Holds what tasks need but that does not shape their result."""
 
 
 class Inventory:
@@ -249,7 +249,7 @@ class _Walk:
 
     def _job_parts(self, job: Job) -> list[Any]:
         for name, value in vars(job).items():
-            if not isinstance(value, TaskContext | Incidental):
+            if not isinstance(value, TaskContext):
                 self._inventory.add(job, name, f"self.{name}", value, name in self._inventory.late)
         return [type(job)]
 
@@ -260,6 +260,8 @@ class _Walk:
         package = str(kind.__module__).partition(".")[0].lstrip("_")
         if held := list(_held_by(value, package, self._label)):
             self._inventory.held += held
+            return [kind]
+        if kind is Incidental:
             return [kind]
         if kind.__name__ == "_Environ" or (package in _MACHINERY and not _is_a_logger(value)):
             return [kind]  # An observer sees which variables are read.
