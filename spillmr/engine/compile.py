@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from spillmr.job.base import Input, Job, as_job, overrides
 from spillmr.job.calls import REDUCE_FORMS, inputs_of, map_function, pass_through, running
 from spillmr.job.definition import check_job
 from spillmr.job.options import Options
-from spillmr.job.outline import Step, deliver_of, replaced
+from spillmr.job.outline import Step, deliver_of, outline_of, replaced
 from spillmr.operators.partitioning import Partitioning
 from spillmr.operators.reducers import Reducer
 from spillmr.results.destination import Destination
@@ -26,6 +26,8 @@ from spillmr.tasks.sinks import Directory, File, NextStage, Sink, Stream
 from spillmr.tasks.stage import Stage
 
 _OF_THE_RESULT = ("reducers", "partitioner", "output_format")
+_Binding = tuple[tuple[object, ...], Rereading]
+"""The `bind` methods that are under way, and what they have read."""
 
 
 class Plan(NamedTuple):
@@ -60,10 +62,9 @@ class Compiler:
         bound: list[_Bound] = []
         with self.observed(file.location for files in listed for file in files):
             for step, given, files in zip(steps, paths, listed, strict=True):
-                options = self._options_for(step, is_last=step is steps[-1])
                 if bound:
-                    files = _with_the_step_before(bound[-1].step, step, given, files, options)
-                bound += self._prepared(self._bound(step, files, options))
+                    files = self._after(bound[-1].step, step, given, files)
+                bound += self._bound(step, files, is_last=step is steps[-1])
         deliver = deliver_of([each.step for each in bound])
         sinks = [*map(_sink_for, bound[1:]), self._sink(bound[-1], bool(deliver))]
         stages = [
@@ -79,53 +80,76 @@ class Compiler:
         found = (self.lister.files(path, readings[name]) for name in paths for path in paths[name])
         return [file for files in found for file in files] if paths else [SOURCE]
 
-    def _options_for(self, step: Step, is_last: bool) -> Options:
-        """Those that speak of the result reach only the last step, and win over its members."""
+    def _after(
+        self, before: Step, step: Step, paths: Paths, files: list[InputFile]
+    ) -> list[InputFile]:
+        """The files, and the earlier step's pairs at the place of the input that has no path."""
+        (name,) = (name for name in paths if not paths[name])
+        pairs = StepFile(
+            f"the result of {before.name}",
+            Reading(input_name=name),
+            "pipe",
+            columns=tuple(before.member("columns") or ()) or None,
+            line_format="text" if before.member("output_format") == "text" else "tsv",
+        )
+        pairs_as_read = _reread([pairs], step.job, Rereading(self.options), is_final=True)
+        return _in_declared_order([*files, *pairs_as_read], step.job)
+
+    def _options_for(self, is_last: bool, step: Step | None = None) -> Options:
+        """Those that speak of the result reach only the last step. A `step`'s members fill in."""
         options = copy.copy(self.options)
         options.workers = self.workers
         for name in _OF_THE_RESULT:
             given = getattr(options, name) if is_last else None
-            own = step.chosen(name) if step.imposed or overrides(step.job, "bind") else None
-            setattr(options, name, own if given is None else given)
+            setattr(options, name, step.chosen(name) if step and given is None else given)
         return options
 
-    def _bound(self, step: Step, files: list[InputFile], options: Options) -> Iterator[_Bound]:
-        if not overrides(step.job, "bind"):
-            yield _Bound(step, files, options)
-            return
-        step, rereading = dataclasses.replace(step, job=copy.copy(step.job)), Rereading(options)
-        inputs: dict[str, list[InputInfo]] = {name: [] for name in inputs_of(step.job)}
+    def _bound(
+        self, step: Step, files: list[InputFile], is_last: bool, binding: _Binding | None = None
+    ) -> list[_Bound]:
+        """The steps that `step` comes to. `binding` is of the job that returned it, if one did."""
+        job, how = step.job, getattr(type(step.job), "bind", None)
+        binders, rereading = binding or ((), Rereading(self.options))
+        if not (overrides(job, "bind") and callable(job.bind)) or how in binders:
+            files = _reread(files, job, rereading, is_final=True) if binding else files
+            return [self._prepared(step, files, is_last)]
+        step, declared = dataclasses.replace(step, job=copy.copy(job)), inputs_of(job)
+        inputs: dict[str, list[InputInfo]] = {name: [] for name in declared}
         for file in files if files != [SOURCE] else ():
             inputs[file.reading.input_name].append(InputInfo(file, rereading))
         with running(f"{step.name}.bind() failed"):
-            returned = step.job.bind(inputs, options)
+            returned = step.job.bind(inputs, self._options_for(is_last, step))
         steps = [step]
         if returned is not None and returned is not step.job:
             jobs = map(as_job, returned if isinstance(returned, list) and returned else [returned])
-            steps = replaced(step, [Step(job, step.name) for job in jobs], "bind")
-        specs = inputs_of(steps[0].job)
-        if specs.keys() != inputs.keys():
-            raise UsageError(f"the job that {step.name}.bind() returns must have the same inputs")
-        if files != [SOURCE]:
-            by_name = ((name, f) for name in specs for f in files if f.reading.input_name == name)
-            files = [rereading.apply(file, specs[name], name) for name, file in list(by_name)]
-        unlast = dataclasses.replace(options, reducers=None, partitioner=None, output_format=None)
-        for before, each in zip([None, *steps], steps, strict=False):
-            if before:
-                files = _with_the_step_before(before, each, {"": []}, [], options)
-            yield _Bound(each, files, options if each is steps[-1] else unlast)
-
-    def _prepared(self, steps: Iterator[_Bound]) -> Iterator[_Bound]:
+            inner = [each for one in jobs for each in outline_of(one)]
+            steps = replaced(step, [dataclasses.replace(s, name=step.name) for s in inner], "bind")
+        if inputs_of(steps[0].job).keys() != declared.keys():
+            raise UsageError(f"{step.name}.bind() must keep the names of the job's inputs")
+        if steps[0] is step:
+            is_final = bool(binding) or inputs_of(step.job) != declared
+            return [self._prepared(step, _reread(files, step.job, rereading, is_final), is_last)]
+        bound: list[_Bound] = []
         for each in steps:
-            job, files = each.step.job, each.files
+            if bound:
+                if len(names := inputs_of(each.job)) > 1:
+                    raise UsageError(f"only the first job of {step.name}.bind() can read files")
+                files = self._after(bound[-1].step, each, {name: [] for name in names}, [])
+            is_the_end = is_last and each is steps[-1]
+            bound += self._bound(each, files, is_the_end, ((*binders, how), rereading))
+        return bound
+
+    def _prepared(self, step: Step, files: list[InputFile], is_last: bool) -> _Bound:
+        job = step.job
+        if overrides(job, "prepare") and not self.options.explain:
             # It may drop or reorder the files, but is not shown the step before.
-            shown = files if not any(isinstance(file, StepFile) for file in files) else None
-            if overrides(job, "prepare") and not self.options.explain:
-                with running("prepare() failed"):
-                    others = [file for file in files if not isinstance(file, StepFile)]
-                    job.prepare(others if shown is None else shown, each.options)
-            check_job(job)
-            yield each
+            shown = [file for file in files if not isinstance(file, StepFile)]
+            hidden = [file for file in files if isinstance(file, StepFile)]
+            with running("prepare() failed"):
+                job.prepare(shown, self._options_for(is_last, step))
+            files = _in_declared_order([*shown, *hidden], job) if hidden else shown
+        check_job(job)
+        return _Bound(step, files, self._options_for(is_last))
 
     def _sink(self, last: _Bound, delivers: bool) -> Sink:
         step, options, destination = last.step, last.options, self.destination
@@ -174,22 +198,25 @@ def _file_format(destination: Destination, asked: str | None, own: str) -> str |
     return destination.file_format
 
 
-def _with_the_step_before(
-    before: Step, step: Step, paths: Paths, files: list[InputFile], options: Options
+def _reread(
+    files: list[InputFile], job: Job, rereading: Rereading, is_final: bool
 ) -> list[InputFile]:
-    """The files, and the earlier step's pairs at the place of the input that has no path."""
-    (name,) = (name for name in paths if not paths[name])
-    pairs = StepFile(
-        f"the result of {before.name}",
-        Reading(),
-        "pipe",
-        columns=tuple(before.member("columns") or ()) or None,
-        line_format="text" if before.member("output_format") == "text" else "tsv",
-    )
-    # Without `inputs`, `input_format` is for when the job comes first.
-    spec = inputs_of(step.job)[name] if step.job.inputs else Input()
-    files = [*files, Rereading(options).apply(pairs, spec, name)]
-    order = list(paths)
+    """The files as this job reads them. Unless that `is_final`, `--input-format` wins."""
+    if files == [SOURCE]:
+        return files
+    specs = inputs_of(job)
+
+    def reread(file: InputFile) -> InputFile:
+        name, is_step = file.reading.input_name, isinstance(file, StepFile)
+        # Without `inputs`, `input_format` is for when the job comes first.
+        spec = Input() if is_step and not job.inputs else specs[name]
+        return rereading.apply(file, spec, name, is_final or is_step)
+
+    return _in_declared_order(list(map(reread, files)), job)
+
+
+def _in_declared_order(files: list[InputFile], job: Job) -> list[InputFile]:
+    order = list(inputs_of(job))
     return sorted(files, key=lambda file: order.index(file.reading.input_name))
 
 

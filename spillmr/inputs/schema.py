@@ -115,20 +115,20 @@ class Rereading:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._made: dict[tuple[str, int, str], tuple[Reading, Input]] = {}
+        self._made: dict[tuple[str, int, str, bool], tuple[Reading, Input]] = {}
         self._begun: dict[int, tuple[object, ...]] = {}
         """How each pipe's first lines were read."""
 
-    def apply(self, file: InputFile, spec: Input, name: str) -> InputFile:
+    def apply(self, file: InputFile, spec: Input, name: str, is_final: bool = True) -> InputFile:
         """A copy, except of a pipe, which is known by its identity once it is open."""
         form = spec.format
         if form == "table":
             given = None if isinstance(file, StepFile) else self.options.input_format
             form = given or format_by_extension(file.path) or TABLE_FORMATS[0]
-        if (name, id(spec), form) not in self._made:
-            reading = reading_of(name, replace(spec, format=form), self.options, is_final=True)
-            self._made[name, id(spec), form] = reading, spec
-        reading = self._made[name, id(spec), form][0]
+        if (key := (name, id(spec), form, is_final)) not in self._made:
+            reading = reading_of(name, replace(spec, format=form), self.options, is_final)
+            self._made[key] = reading, spec
+        reading = self._made[key][0]
         if file.kind == "pipe" and not isinstance(file, StepFile):
             self._check_pipe(file, reading)
         else:

@@ -17,7 +17,7 @@ from spillmr.errors import JobError, UsageError
 from spillmr.job.aggregates import By
 
 _OPTION_TYPES = (int, float, str, bool, datetime.date, Path)
-_CALLED_BY_THE_ENGINE = ("setup", "teardown", "prepare", "deliver", "bind")
+_CALLED_BY_THE_ENGINE = ("setup", "teardown", "prepare", "deliver")
 _SETTINGS = ("reducers", "partitioner", "output_format", "columns")
 """A field of one of these names is the member too, and so makes it a parameter."""
 _USUAL_NAMES = {"Path": Path, "pathlib": pathlib, "date": datetime.date, "datetime": datetime}
@@ -244,7 +244,7 @@ class Pipeline(Job):
             raise UsageError("a Pipeline needs at least one job")
 
     def steps(self) -> list[Job]:
-        return [step for job in self._jobs for step in steps_of(job)]
+        return list(self._jobs)
 
     def __copy__(self) -> "Pipeline":
         twin = object.__new__(type(self))

@@ -48,16 +48,16 @@ def outline_of(job: Job) -> list[Step]:
 
 def _expanded(job: Job, expanding: tuple[Callable[..., Any], ...]) -> list[Step]:
     step, how = Step(job, type(job).__name__), type(job).steps
-    if isinstance(job, Pipeline) and how is Pipeline.steps:
-        inner = job._jobs
-    elif how in expanding:  # A job whose steps are of its own class.
+    if how in expanding and not isinstance(job, Pipeline):  # Its steps are of its own class.
         return [step]
-    else:
-        with running(f"{step.name}.steps() failed"):
-            inner, expanding = steps_of(job), (*expanding, how)
+    with running(f"{step.name}.steps() failed"):
+        inner, expanding = steps_of(job), (*expanding, how)
     if len(inner) == 1 and inner[0] is job:
         return [step]
-    return replaced(step, [each for one in inner for each in _expanded(one, expanding)], "steps")
+    steps = [
+        each for one in inner for each in ([step] if one is job else _expanded(one, expanding))
+    ]
+    return replaced(step, steps, "steps")
 
 
 def replaced(outer: Step, inner: list[Step], by: str) -> list[Step]:

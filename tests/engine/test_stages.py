@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import spillmr
-from spillmr.builtins import Aggregate, Streaming, WordCount
+from spillmr.builtins import Aggregate, Sort, Streaming, WordCount
 from tests.running import rows_of, run, write
 
 LINES = [f"w{n % 7} {n}" for n in range(3000)]
@@ -185,6 +185,106 @@ def test_bind_sees_each_inputs_schema_and_may_return_other_jobs():
     assert rows_of(LastColumn, write("in.csv", "k,v\na,x\nb,x\n")) == [("x", 2)]
     with pytest.raises(spillmr.UsageError, match="columns of the result of Count must be known"):
         run(spillmr.Pipeline(Parse(), Count(), LastColumn()), write("in.txt", TEXT))
+
+
+class Doubled(spillmr.Job):
+    def mapper(self, word, n):
+        yield word, 2 * n
+
+
+class Scaled(spillmr.Job):
+    def bind(self, inputs, options):
+        self.factor = 100
+
+    def mapper(self, word, n):
+        yield word, self.factor * n
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (spillmr.Pipeline(Doubled(), Doubled()), ("a", 12)),
+        (Scaled(), ("a", 300)),
+        (Aggregate(by=["n"], count=True), ("3", 1)),
+    ],
+)
+def test_the_jobs_that_bind_returns_are_expanded_and_bound(later, expected):
+    class Wrapper(spillmr.Job):
+        def bind(self, inputs, options):
+            return [Parse(), later]
+
+    assert rows_of(Wrapper, write("in.txt", "a 3\n")) == [expected]
+
+
+def test_what_bind_sets_wins_over_the_class_and_an_option_over_both():
+    class Tuned(spillmr.Job):
+        reducers, part = 2, 0
+
+        def bind(self, inputs, options):
+            self.reducers, self.part = 4, 2
+
+        def partitioner(self, key, reducers):
+            return self.part
+
+        def mapper(self, path, row):
+            yield row["k"], 1
+
+    options = {"input_format": "csv", "reducers": None}
+    result = run(Tuned, write("in.txt", "k\na\n"), **options)
+    assert [part.read_text() for part in result.parts] == ["", "", "a\t1\n", ""]
+    assert len(run(Tuned, "in.txt", **options | {"reducers": 3}).parts) == 3
+
+
+def test_a_later_steps_prepare_may_drop_files():
+    class Newest(Label):
+        def prepare(self, files, options):
+            del files[:-1]
+
+    names = {"names": [write("1", "a old\n"), write("2", "a new\n")]}
+    job = spillmr.Pipeline(Parse(), Newest())
+    assert rows_of(job, write("in.txt", "a 3\n"), names) == [("a", "new", 3)]
+
+
+def test_an_attribute_named_bind_is_the_jobs_own():
+    job = type("Server", (Parse,), {"bind": "0.0.0.0"})
+    assert rows_of(job, write("in.txt", "a 3\n")) == [("a", 3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("o.csv", "word,n\nb,10\na,9\n"),
+        ("o.jsonl", '{"word":"b","n":10}\n{"word":"a","n":9}\n'),
+    ],
+)
+def test_a_sorted_step_keeps_its_columns_and_types(name, expected):
+    job = spillmr.Pipeline(Parse(), Sort(key=["n:num:desc"]))
+    run(job, write("in.txt", "a 9\nb 10\n"), output=name)
+    assert Path(name).read_text() == expected
+
+
+@pytest.mark.parametrize("unique", [False, True])
+def test_a_sorted_step_gives_its_pairs_of_any_type(unique, tiny_buffers):
+    values = [None, 1.5, "x\ty", (1, "a"), [2], {"k": 3}]
+    pairs = [(f"{n * 37 % 200:03}", values[n // 40 % 6]) for n in range(400)]
+
+    class Given(spillmr.Job):
+        reducers = 0
+
+        def source(self):
+            return pairs
+
+    expected = sorted(pairs[:200] if unique else pairs, key=lambda pair: pair[0])
+    assert list(run(spillmr.Pipeline(Given(), Sort(key=["1"], unique=unique)))) == expected
+
+
+def test_a_later_wordcount_counts_no_escapes():
+    class Lines(spillmr.Job):
+        def mapper(self, path, line):
+            yield line, None
+
+    job = spillmr.Pipeline(Lines(), WordCount())
+    assert rows_of(job, write("in.txt", "a\tb\n")) == [("a", 1), ("b", 1)]
 
 
 def test_a_jobs_own_command_is_kept_until_its_script_changes():

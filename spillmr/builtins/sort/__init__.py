@@ -26,7 +26,9 @@ class Sort(Job):
 
         if options.partitioner not in (None, "range") and (self.key or self.reverse or self.header):
             raise UsageError("sort keeps this order only with the range partitioner")
-        if options.reducers == 0 or not inputs[""]:
-            raise UsageError("sort reads files, and needs at least one reducer")
+        if options.reducers == 0:
+            raise UsageError("sort needs at least one reducer")
+        if not inputs[""]:
+            raise UsageError("sort reads files or the step before it, and not a source")
         plan = SortPlan(self.key, self.header, self.reverse, inputs[""], options)
         return step_for(plan, self.unique)

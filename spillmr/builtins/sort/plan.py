@@ -32,6 +32,8 @@ class SortPlan:
             share_batches=True,
             decode=bool(self.keys),
         )
+        self.keeps_pairs = self.reads_a_step and formats == {"tsv"}
+        self.columns = list(files[0].head(self.spec).schema) if self.keeps_pairs else []
         if self.spec.format == "jsonl":
             self.spec = replace(self.spec, columns=[key.column for key in self.keys])
         elif self.keys or header:

@@ -19,10 +19,13 @@ from spillmr.columns import (
     sortable,
     split_lines,
     take,
+    to_list,
 )
 
 
 def step_for(plan: SortPlan, unique: bool) -> Job:
+    if plan.keeps_pairs:
+        return _SortPairs(plan, unique)
     if plan.is_own_key and not (unique or plan.header_line) and plan.spec.format == "bytes":
         return _SortKeys(plan)
     return _SortLines(plan, unique)
@@ -65,6 +68,32 @@ class _SortKeys(Job):
         text = text.fill_null(b"") if text.null_count else text
         is_last = number == len(plan.keys) - 1
         return text if is_last and not key.descending else sortable(text, key.descending)
+
+
+class _SortPairs(_SortKeys):
+    """Puts the pairs of the step before in the order of their lines, so they keep their types."""
+
+    output_format = "tsv"
+
+    def __init__(self, plan: SortPlan, unique: bool) -> None:
+        super().__init__(plan)
+        self._unique, self.columns = unique, plan.columns or None
+        if unique:
+            self.combiner = First()
+
+    def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
+        for keys, _ in super().map_batch(path, batch.select(["line"])):
+            yield keys, (batch["key"], batch["value"])
+
+    def reduce_stream(self, batches: Iterator[GroupBatch]) -> Iterator[Any]:
+        for batch in batches:
+            pairs = batch.values
+            if self._unique:
+                pairs = take(pairs, batch.starts)[int(batch.continues) :]
+            if pa.types.is_struct(pairs.type):
+                yield tuple(pairs.flatten())
+            elif len(pairs):  # Pairs of several types.
+                yield tuple(map(list, zip(*to_list(pairs), strict=True)))
 
 
 class _SortLines(_SortKeys):

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from spillmr.codec.buffers import Column, bytes_of
+from spillmr.codec.buffers import Column, bytes_of, drop_last_byte
 from spillmr.codec.columns import Values
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.batch import Batch, ReadRequest, pair_batch, record_batch, spelt_column
@@ -100,9 +100,15 @@ def step_batches(
     elif file.reading.format in TABLE_FORMATS:
         raise UsageError(f"{file.name} is not a {file.reading.format} file")
     else:
-        table = Table.of(*pairs, layout.named, file.line_format in RAW_FORMATS)
-        data = bytes_of(LINES[file.line_format](table, layout)).tobytes()
-        yield from _line_batches(data, place(0), request)
+        # To a job that reads words, an escape or the mark of a None would be one more.
+        form = "text" if file.reading.format == "text" else file.line_format
+        lines = LINES[form](Table.of(*pairs, layout.named, form in RAW_FORMATS), layout)
+        if file.reading.keep_record and form == "tsv":
+            batch = pair_batch(file.path, *pairs, place, columnar=True)
+            batch.records = batch.records.add_column(0, "line", drop_last_byte(lines))
+            yield batch
+        else:
+            yield from _line_batches(bytes_of(lines).tobytes(), place(0), request)
 
 
 def _line_batches(data: bytes, first: Place, request: ReadRequest) -> Iterator[Batch]:
