@@ -77,7 +77,7 @@ class _SortPairs(_SortKeys):
 
     def __init__(self, plan: SortPlan, unique: bool) -> None:
         super().__init__(plan)
-        self._unique, self.columns = unique, plan.columns or None
+        self._unique, self.columns = unique, plan.columns or None  # type: ignore[assignment]
         if unique:
             self.combiner = First()
 
