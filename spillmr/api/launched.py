@@ -18,7 +18,8 @@ def serve() -> None:
     process.become_main()
     from_a_file = False
     try:
-        from spillmr.api.session import load_observed, run_here
+        with process.importing_the_engine():
+            from spillmr.api.session import load_observed, run_here
 
         with open(reading, "rb") as pipe, running("the job could not be loaded in its process"):
             request, inputs, options, durable, sys.argv = shipping.unpack_in_launcher(pipe)

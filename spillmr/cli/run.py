@@ -133,9 +133,10 @@ class _RunCommand(click.Command):
 
         process.become_main()
         # The engine first, so that a job's neighbour named like one of its modules cannot hide it.
-        from spillmr.api.loading import load_job
-        from spillmr.api.session import load_observed
-        from spillmr.cli.job_options import description, options_for
+        with process.importing_the_engine():
+            from spillmr.api.loading import load_job
+            from spillmr.api.session import load_observed
+            from spillmr.cli.job_options import description, options_for
 
         with _prints_to_stderr():
             self._job, self._loaded = load_observed(lambda: load_job(spec), keeps_work)

@@ -156,7 +156,7 @@ class Compiler:
         columns = tuple(step.member("columns") or ()) or None
         asked, own = self.options.output_format, step.member("output_format")
         if options.sample:
-            return Stream(format="tsv", columns=columns)
+            return Stream(format="tsv", columns=columns, name="a sample")
         if destination and destination.file_format:
             form = _file_format(destination, asked, own)
             return File(name=destination.name, format=form, columns=columns, durable=self.durable)
@@ -165,7 +165,7 @@ class Compiler:
             if form == "parquet":
                 raise UsageError("Parquet cannot go to standard output; name an output with -o")
             return Stream(
-                format=form, columns=columns, name="deliver()" if delivers else Stream.name
+                format=form, columns=columns, name="deliver()" if delivers else "standard output"
             )
         is_direct = form != "parquet" and not delivers
         if _partitioning(last, 1) is None:

@@ -3,9 +3,11 @@
 import datetime
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
+
+import msgspec
 
 import spillmr
 from spillmr.codec.columns import holds_pickles, to_column, to_python
@@ -99,7 +101,7 @@ class Outcome:
             edges = pairwise(len(spills) * number // count for number in range(count + 1))
             shares = [(spills[start:stop], False) for start, stop in edges]
         heaviest = max((s.heaviest_block for s in spills_of(self.result.last_phase)), default=0)
-        stage = replace(self.stage, setup=None, teardown=None)
+        stage = msgspec.structs.replace(self.stage, setup=None, teardown=None)
         budget = context.budget.for_rows_of(heaviest)
         work = FormatWork(**context.work(stage, budget), survey=self.survey)
         tasks = [

@@ -45,6 +45,17 @@ def before_imports() -> None:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
+@contextlib.contextmanager
+def importing_the_engine() -> Iterator[None]:
+    """What the imports make lives to the end, so the collector need never walk it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def users_environment() -> dict[str, str]:
     """As this process was given it, for the user's commands."""
     return {name: value for name, value in os.environ.items() if name not in _ours}

@@ -4,32 +4,28 @@ Tasks write a directory's parts themselves where they can. For any other sink th
 in scratch, in order, for the next stage or the main process to read.
 """
 
-from dataclasses import dataclass
+import msgspec
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sink:
+class Sink(msgspec.Struct, frozen=True, kw_only=True):
     format: str | None
     """None if the pairs are only ever read as pairs."""
     columns: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class NextStage(Sink):
+class NextStage(Sink, frozen=True, kw_only=True):
     def __str__(self) -> str:
         return "the next stage"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Stream(Sink):
-    name: str = "standard output"
+class Stream(Sink, frozen=True, kw_only=True):
+    name: str
 
     def __str__(self) -> str:
         return f"{self.name}, as {self.format}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class File(Sink):
+class File(Sink, frozen=True, kw_only=True):
     name: str
     durable: bool
 
@@ -37,8 +33,7 @@ class File(Sink):
         return f"the file {self.name}, as {self.format}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Directory(Sink):
+class Directory(Sink, frozen=True, kw_only=True):
     format: str
     name: str
     durable: bool

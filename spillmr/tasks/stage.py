@@ -1,9 +1,10 @@
 """A stage: one step of a job, compiled. Tasks read this, and never the job's members."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from types import MethodType
 from typing import Any
+
+import msgspec
 
 from spillmr.errors import UsageError
 from spillmr.inputs.reading import InputFile
@@ -17,8 +18,7 @@ from spillmr.tasks.sinks import Sink
 _COMPILED = (*MAP_FORMS, *REDUCE_FORMS, "combiner", "finish_batch", "sort_values")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Stage:
+class Stage(msgspec.Struct, frozen=True, kw_only=True):
     number: int
     name: str
     label: str
@@ -45,7 +45,7 @@ class Stage:
 
     def for_tasks(self) -> "Stage":
         """Each task has its own splits, so a worker is not sent every file."""
-        return replace(self, files=(), source=None)
+        return msgspec.structs.replace(self, files=(), source=None)
 
     def mapper(self, input_name: str, on: Job | None = None) -> Mapper:
         """With `on`, a method is called on that copy of the job."""
