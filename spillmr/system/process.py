@@ -87,7 +87,8 @@ def reuse_freed_memory(share: int) -> None:
     """Fresh pages cost a fault each, so let malloc keep some that were freed."""
     if hasattr(libc, "mallopt"):
         libc.mallopt(_M_MMAP_THRESHOLD, min(share // 6, 32 * MIB))
-        libc.mallopt(_M_TRIM_THRESHOLD, min(share // 3, 512 * MIB))
+        # Room for a spilled table. With a third, sorting 1 GB in 512M took twice the faults.
+        libc.mallopt(_M_TRIM_THRESHOLD, min(share // 2, 512 * MIB))
 
 
 def release_freed_memory() -> None:
