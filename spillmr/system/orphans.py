@@ -37,7 +37,8 @@ def mark_this_process() -> None:
     actions = [(os.POSIX_SPAWN_DUP2, reading, 0), *streams]
     command = ["sh", "-c", _GUARD, "spillmr-guard", sys.executable, "-IS", __file__, str(mark)]
     try:
-        _guard = os.posix_spawn("/bin/sh", command, {}, file_actions=actions, setsid=True), writing
+        # Out of reach of a signal to our group. Portable builds of Python lack `setsid` here.
+        _guard = os.posix_spawn("/bin/sh", command, {}, file_actions=actions, setpgroup=0), writing
     except OSError:
         os.close(writing)
     os.close(reading)
