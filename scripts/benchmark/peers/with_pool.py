@@ -5,7 +5,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from benchmark.peers import arguments
@@ -27,8 +27,7 @@ def blocks(path: str, start: int, stop: int) -> Iterator[list[str]]:
 def words(path: str, start: int, stop: int) -> dict[str, Any]:
     counts: Counter[str] = Counter()
     for lines in blocks(path, start, stop):
-        for line in lines:
-            counts.update(line.lower().split())
+        counts.update(chain.from_iterable(line.lower().split() for line in lines))
     return counts
 
 
