@@ -50,11 +50,7 @@ def reduce_pairs(
         return _whole_groups(function, map(group_batch, merged), room.budget)
     if form == "reduce_stream":
         return _streamed(function, Guarded(map(_exposed, map(group_batch, merged))))
-    return map(pairs_of, map(SortedRows.gathered, merged))
-
-
-def pairs_of(rows: Rows, with_key_bytes: bool = True) -> Pairs:
-    return Pairs(rows.decoded_keys(), rows.values, rows.keys if with_key_bytes else None)
+    return map(Pairs.of, map(SortedRows.gathered, merged))
 
 
 def _declared(reducer: Reducer, merged: Iterator[SortedRows], room: Room) -> Iterator[Pairs]:

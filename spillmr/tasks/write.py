@@ -10,7 +10,6 @@ from itertools import chain
 import pyarrow as pa
 
 from spillmr.codec.columns import PICKLED, to_column
-from spillmr.operators.reducers import pairs_of
 from spillmr.results.formats import RAW_FORMATS
 from spillmr.results.survey import Survey
 from spillmr.results.table import Table
@@ -44,7 +43,7 @@ def read_pairs(blocks: Iterable[Rows], in_order: bool = False) -> Iterator[Pairs
     def release() -> Pairs:
         rows = Rows.concat(held)
         held.clear()
-        return pairs_of(rows, in_order)
+        return Pairs.of(rows, in_order)
 
     size = 0
     for rows in blocks:
@@ -54,9 +53,8 @@ def read_pairs(blocks: Iterable[Rows], in_order: bool = False) -> Iterator[Pairs
         held.append(rows)
         # Pickles become objects many times their size.
         size += rows.batch.nbytes * (8 if rows.values.type == PICKLED else 1)
-        if (
-            rows.values.type.num_fields >= tuning.WIDE
-        ):  # Its columns' headers outweigh a block's cells.
+        # Its columns' headers outweigh a block's cells.
+        if rows.values.type.num_fields >= tuning.WIDE:
             held[:] = [Rows.concat(held)]
         del rows  # So that `release` frees the blocks once it has joined them.
         if size >= tuning.FORMATTED_AT_ONCE:
@@ -104,8 +102,8 @@ class Delivery:
     def open(self) -> Iterator[Callable[[Iterable[Pairs]], None]]:
         """A function to call with each next lot of them."""
         if self._writer:
-            with self._writer.open_lines() as add:
-                yield lambda batches: deque(map(add, batches), 0).clear()
+            with self._writer.open_lines() as write:
+                yield write
         else:
             yield self._set_aside
         self._conclude()

@@ -155,11 +155,7 @@ def _run(
 
 def merged_pairs(runs: list[Iterator[Rows]], merger: Merger) -> Iterator[Pairs]:
     """Sorted runs of a result's rows as its pairs, in key order. It holds no batch that it gave."""
-    return map(_pairs_in, map(SortedRows.gathered, merger.merge(runs)))
-
-
-def _pairs_in(rows: Rows) -> Pairs:
-    return Pairs(rows.decoded_keys(), rows.values, rows.keys)
+    return map(Pairs.of, map(SortedRows.gathered, merger.merge(runs)))
 
 
 def merged_parts(readers: list[PartReader]) -> Iterator[Pairs]:

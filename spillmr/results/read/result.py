@@ -92,10 +92,9 @@ class Result:
                 pairs.sort(key=lambda pair: encode_key(pair[0]))
             yield from pairs
             return
-        from spillmr.codec.columns import to_python
 
-        for keys, values, _ in self._batches(readers, self._must_merge(readers)):
-            yield from zip(to_python(keys), to_python(values), strict=True)
+        for batch in self._batches(readers, self._must_merge(readers)):
+            yield from batch.as_python()
 
     def _batches(self, readers: list[PartReader], merged: bool) -> Iterator["Pairs"]:
         from spillmr.results.read import columnar
@@ -111,10 +110,7 @@ class Result:
 
     def top(self, n: int = 10, by: str | None = None) -> list[tuple[Any, Any]]:
         """The `n` pairs with the largest value, or largest column `by`. Ties go by key."""
-        from spillmr.codec.columns import to_python
-
-        best = self.ranked(self.readers(), n, by)
-        return [p for b in best for p in zip(to_python(b.keys), to_python(b.values), strict=True)]
+        return [pair for pairs in self.ranked(self.readers(), n, by) for pair in pairs.as_python()]
 
     def ranked(self, readers: list[PartReader], n: int, by: str | None) -> Iterator["Pairs"]:
         from spillmr.results.read.ranking import top

@@ -1,11 +1,11 @@
 """Writing batches of result pairs: as an indexed part, or as one plain stream."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
-from spillmr.codec.columns import Values
+from spillmr.codec.columns import Values, to_python
 from spillmr.codec.key_columns import encode_keys
 from spillmr.codec.keys import KeyTypeError
 from spillmr.results.formats import LINES, RAW_FORMATS, csv_header
 from spillmr.results.manifest import Index, PartBlock, RowTypes, Span, indexed_key
 from spillmr.results.survey import Columns, Survey
 from spillmr.results.table import Table
+from spillmr.shuffle.rows import Rows
 from spillmr.system import fs, tuning
 
 
@@ -31,6 +32,13 @@ class Pairs(NamedTuple):
     values: Values
     key_bytes: Column | None = None
     """Known if the keys are the shuffle's own, so in order and in their partition."""
+
+    @classmethod
+    def of(cls, rows: Rows, with_key_bytes: bool = True) -> "Pairs":
+        return cls(rows.decoded_keys(), rows.values, rows.keys if with_key_bytes else None)
+
+    def as_python(self) -> Iterator[tuple[Any, Any]]:
+        return zip(to_python(self.keys), to_python(self.values), strict=True)
 
 
 class KeyOrder:
@@ -113,14 +121,15 @@ class PartWriter:
             with self._indexed() as (path, index, lines):
                 index.blocks, index.footer = self._parquet(path, batches, lines)
         else:
-            with self.open_lines() as add:
-                deque(map(add, batches), 0)
+            with self.open_lines() as write:
+                write(batches)
 
     @contextmanager
-    def open_lines(self) -> Iterator[Callable[[Pairs], None]]:
+    def open_lines(self) -> Iterator[Callable[[Iterable[Pairs]], None]]:
         """For a caller that is handed its pairs, and cannot ask for them."""
         with self._indexed() as (path, index, lines), fs.NewFile(path, self.durable) as file:
-            yield lambda pairs: index.blocks.extend(self._lines(file, pairs, lines))
+            blocks_of = partial(self._lines, file, index=lines)
+            yield lambda batches: index.blocks.extend(chain.from_iterable(map(blocks_of, batches)))
 
     @contextmanager
     def _indexed(self) -> Iterator[tuple[str, Index, _IndexWriter]]:
