@@ -38,8 +38,10 @@ class _SortKeys(Job):
     output_format = "text"
     columns = ("line",)
 
-    def __init__(self, plan: SortPlan) -> None:
-        self._plan, self.inputs = plan, {"": plan.spec}
+    def __init__(self, plan: SortPlan, unique: bool = False) -> None:
+        self._plan, self._unique, self.inputs = plan, unique, {"": plan.spec}
+        if unique:
+            self.combiner = First()
 
     def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
         plan, lines = self._plan, batch.column(batch.num_columns - 1)
@@ -76,10 +78,8 @@ class _SortPairs(_SortKeys):
     output_format = "tsv"
 
     def __init__(self, plan: SortPlan, unique: bool) -> None:
-        super().__init__(plan)
-        self._unique, self.columns = unique, plan.columns or None  # type: ignore[assignment]
-        if unique:
-            self.combiner = First()
+        super().__init__(plan, unique)
+        self.columns = plan.columns or None  # type: ignore[assignment]
 
     def map_batch(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
         for keys, _ in super().map_batch(path, batch.select(["line"])):
@@ -97,12 +97,6 @@ class _SortPairs(_SortKeys):
 
 
 class _SortLines(_SortKeys):
-    def __init__(self, plan: SortPlan, unique: bool) -> None:
-        super().__init__(plan)
-        self._unique = unique
-        if unique:
-            self.combiner = First()
-
     def reduce_stream(self, batches: Iterator[GroupBatch]) -> Iterator[Any]:
         if self._plan.header_line and self.context.number == 0:
             yield self._plan.header_line.split(b"\n"), ()
