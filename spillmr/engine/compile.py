@@ -38,7 +38,7 @@ class Plan(NamedTuple):
 
     @property
     def files(self) -> list[InputFile]:
-        return [f for stage in self.stages for f in stage.files if not isinstance(f, StepFile)]
+        return [file for stage in self.stages for file in stage.inputs]
 
 
 class _Bound(NamedTuple):

@@ -27,7 +27,6 @@ from spillmr.engine.user_store import watched
 from spillmr.errors import InputError, OutputError, TimeLimitError, UsageError
 from spillmr.inputs.changes import check_unchanged
 from spillmr.inputs.paths import Lister
-from spillmr.inputs.reading import StepFile
 from spillmr.job.arguments import Arguments, paths_for
 from spillmr.job.base import Job
 from spillmr.job.calls import running
@@ -249,7 +248,7 @@ class _Run:
         if self._options.allow_empty or not (destination and destination.is_taken()):
             return
         read = set().union(*(report.inputs_read for report in reports))
-        names = {file.reading.input_name for file in stage.files if not isinstance(file, StepFile)}
+        names = {file.reading.input_name for file in stage.inputs}
         for name in sorted(names - read):
             which = f"input {name!r}" if name else "the input"
             skipped = (each for report in reports for each in report.skipped.records())

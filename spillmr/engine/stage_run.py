@@ -73,7 +73,7 @@ class StageRun:
         """Each piece has its key."""
         before = spills_of(self.before[1].last_phase) if self.before else []
         context, stage, budget = self.context, self.stage, self.context.budget
-        files = [file for file in stage.files if not isinstance(file, StepFile)]
+        files = stage.inputs
         endless, pairs = any(file.kind == "pipe" for file in files), sum(s.raw_size for s in before)
         total = None if endless else pairs + sum(piece.size for piece in pieces)
         weight = 1 << 40 if endless else pairs + sum(map(weight_of, files))

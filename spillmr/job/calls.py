@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 MAP_FORMS = ("mapper", "map_batch", "map_stream")
 REDUCE_FORMS = ("reducer", "reduce_batch", "reduce_stream")
+ON_PAIRS = (*MAP_FORMS, *REDUCE_FORMS, "combiner", "finish_batch", "sort_values")
+"""The members that say what is done with a step's pairs."""
 
 
 @contextlib.contextmanager

@@ -10,14 +10,11 @@ from typing import Any
 
 from spillmr.errors import UsageError
 from spillmr.job.base import Job, Pipeline, overrides, steps_of
-from spillmr.job.calls import MAP_FORMS, REDUCE_FORMS, running
+from spillmr.job.calls import ON_PAIRS, running
 from spillmr.job.definition import check_fields, check_job, check_settings
 
 _FOR_THE_LAST_STEP = ("reducers", "partitioner", "output_format", "columns", "deliver")
-_FOR_A_STEP_ALONE = (
-    *(*MAP_FORMS, *REDUCE_FORMS, "combiner", "finish_batch", "sort_values"),
-    *("source", "input_format", "setup", "teardown", "prepare"),
-)
+_FOR_A_STEP_ALONE = (*ON_PAIRS, "source", "input_format", "setup", "teardown", "prepare")
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,13 @@ from typing import Any
 import msgspec
 
 from spillmr.errors import UsageError
-from spillmr.inputs.reading import InputFile
+from spillmr.inputs.reading import InputFile, StepFile
 from spillmr.job.aggregates import By
 from spillmr.job.base import Job
-from spillmr.job.calls import MAP_FORMS, REDUCE_FORMS, Mapper, Member, as_generator, running
+from spillmr.job.calls import ON_PAIRS, Mapper, Member, as_generator, running
 from spillmr.operators.partitioning import Partitioning
 from spillmr.operators.reducers import Reducer
 from spillmr.tasks.sinks import Sink
-
-_COMPILED = (*MAP_FORMS, *REDUCE_FORMS, "combiner", "finish_batch", "sort_values")
 
 
 class Stage(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,6 +41,11 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
     setup: Callable[[], None] | None
     teardown: Callable[[], None] | None
 
+    @property
+    def inputs(self) -> list[InputFile]:
+        """Its files, without the stage before."""
+        return [file for file in self.files if not isinstance(file, StepFile)]
+
     def for_tasks(self) -> "Stage":
         """Each task has its own splits, so a worker is not sent every file."""
         return msgspec.structs.replace(self, files=(), source=None)
@@ -60,7 +63,7 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
         before = dict(vars(self.job))
         with running("setup() failed"):
             self.setup()
-        for name in _COMPILED:
+        for name in ON_PAIRS:
             if vars(self.job).get(name) is not before.get(name):
                 raise UsageError(f"{self.name}.setup sets {name} too late; set it in prepare")
 
