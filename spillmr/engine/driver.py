@@ -18,8 +18,10 @@ from spillmr.engine.explain import explain
 from spillmr.engine.kept.memory import with_room_for_kept_work
 from spillmr.engine.kept.nothing import NothingKept
 from spillmr.engine.monitor import Monitor
+from spillmr.engine.one_file import OneFile
 from spillmr.engine.outcome import Outcome
 from spillmr.engine.phase import PhaseResult
+from spillmr.engine.result_directory import ResultDirectory
 from spillmr.engine.skipped_listing import SkippedListing
 from spillmr.engine.splitting import pieces_of
 from spillmr.engine.stage_run import StageResult, StageRun, spills_of
@@ -280,17 +282,18 @@ class _Run:
 
     def _present(self, results: list[StageResult]) -> dict[str, Any]:
         last, staged = self._plan.stages[-1], self._directories.staged
-        outcome = Outcome(self._context, last, results[-1])
         directory = last.sink.name if isinstance(last.sink, Directory) else None
+        kind: type[ResultDirectory | OneFile] = ResultDirectory if directory else OneFile
+        outcome = kind(self._context, last, results[-1])
         written = outcome.written_parts()
         self._reporter.stop()
         by_task = [report.skipped for step in results for report in step.map.reports]
         skipped = SkippedListing(by_task, self._context.storage, self._context.budget)
         self._hand_over(outcome)
-        if isinstance(last.sink, File):
+        if isinstance(outcome, OneFile) and isinstance(last.sink, File):
             outcome.stage_file(staged)
         statistics = self._statistics(results, written)
-        if directory:
+        if isinstance(outcome, ResultDirectory):
             name = type(self._job).__name__
             outcome.stage_directory(staged, name, self._files, skipped, statistics)
         warning = skipped.message(directory) if skipped.count else None
@@ -307,7 +310,7 @@ class _Run:
         elif self._plan.deliver:
             with running("delivering the results failed"):
                 self._plan.deliver(outcome.pairs())
-        elif self._destination is None and self._request.write:
+        elif isinstance(outcome, OneFile) and self._destination is None and self._request.write:
             for chunk in outcome.chunks():
                 self._request.write(chunk)
 
