@@ -297,7 +297,8 @@ SPARSE_JSON = 8
 """Records are sparse if they have fewer than one in this many of the fields."""
 LEAST_LINES_FOR_A_LAYOUT = 500
 """Fewer do not repay the calls."""
-LONGEST_LINE_FOR_A_LAYOUT = 4 * KIB
+BYTES_FOR_A_JSON_ESCAPE = 16
+"""With more escapes the parser is quicker: 0.7 us a line against 1.1, at one in 7 bytes."""
 JSON_WORTH_A_BITMAP = 128 * KIB
 FEW_CSV_ROWS = 64
 """Python finds the blank ones among so many in the time that numpy's calls take."""

@@ -1,39 +1,38 @@
 """Fields of JSON lines that differ only in their scalar values, found without a parser.
 
-A program writes its records alike, so most lines are the same *literals* around *slots*:
+A program writes its records alike, so most lines are the same *literals* around scalars:
 
     {"user": "u17", "ts": 1701164176}
-    |--------|---|-------|---------||      three literals, a string's slot and a bare one
+    |--------|----|-------|---------||      three literals, which are a *layout*, and two scalars
 
-A cursor for each line steps over literals, which must be equal, and slots, which must be valid. So
-a line that gets to its end is valid JSON. Every other line is left to `named_fields`.
+A cursor for each line steps over a literal, which must be equal, and a scalar, which must be valid.
+Lines that have another literal there go on as a group of their own. The parser reads one line of
+each layout, so a line that gets to its end is valid JSON. Any other is left to `named_fields`.
 """
 
 import re
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from spillmr.codec import bitmaps, buffers
-from spillmr.codec.buffers import Numbers
+from spillmr.codec import buffers
+from spillmr.codec.buffers import Column, Numbers
 from spillmr.inputs.formats.json_fields import Fields, named_fields
 from spillmr.inputs.formats.json_objects import Lines
+from spillmr.inputs.formats.json_scanner import Scanner, Step, windows
 from spillmr.system import tuning
 
-_SAMPLED_LINES, _LEAST_ALIKE = 7, 4
-_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"\s*:|"((?:[^"\\]|\\.)*+)"|([-+.\w]+)')
-"""A key, a string's inside, or a bare value."""
+_SAMPLED_LINES, _LOOKED_AHEAD, _SAMPLED_FOR_ESCAPES = 7, 512, 1 << 14
+_STEP = re.compile(rb'((?:[ \t{}\[\],:]|"(?:[^"\\\n]|\\.)*+"[ \t]*:)*+\n?)("[^"\n]*"?|[-+.\w]*)')
+"""A literal, and the start of what follows it."""
 _MARKER_DIGITS = 9
-_IS_HEX = np.isin(np.arange(256), list(b"0123456789abcdefABCDEF"))
-_MAY_BE_ESCAPED = np.isin(np.arange(256), list(b'"/bfnrt'))
 
-Literals = tuple[bytes, ...]
 Point = tuple[int, int]
 """A literal's number, and an offset from its start."""
 
@@ -44,61 +43,125 @@ class _Layout(NamedTuple):
     found: list[str]
 
 
+class _Group(NamedTuple):
+    """Lines that have had the same literals so far."""
+
+    cursors: Numbers
+    before: "_Group | None" = None
+    chosen: Numbers | None = None
+    """Which of the lines of `before` these are, unless all."""
+    literal: bytes = b""
+    """What they have stepped over since, with any scalar after it. Empty if they have not moved."""
+    owed: bytes = b""
+    """The end of that scalar, which the cursors are still before."""
+
+    def history(self) -> Iterator[tuple["_Group", "_Group"]]:
+        """Each group and the one before it, back to the lines' starts."""
+        group = self
+        while group.before:
+            yield group, group.before
+            group = group.before
+
+    def literals(self) -> tuple[bytes, ...]:
+        return tuple(group.literal for group, _ in self.history() if group.literal)[::-1]
+
+    def places(self, wanted: set[int]) -> tuple[Numbers | slice, dict[int, Numbers]]:
+        """The lines' numbers, and where they have the literals of these numbers."""
+        rows: Numbers | slice = slice(None)
+        number = len(self.literals())
+        found = {number: self.cursors}
+        for group, before in self.history():
+            if group.chosen is not None:
+                rows = group.chosen[rows]
+            if group.literal and (number := number - 1) in wanted:
+                found[number] = before.cursors[rows] + len(before.owed)
+        return rows, found
+
+
 def fields_by_layout(lines: Lines, names: Sequence[str], where: str, only: bool) -> Fields:
     """What `named_fields` gives, sooner."""
     count = len(lines.ends)
-    literals = _usual_literals(lines) if count >= tuning.LEAST_LINES_FOR_A_LAYOUT else None
-    if not (literals and (layout := _layout_of(literals, tuple(names), where, only))):
+    fits, found = np.zeros(count, bool), list[str]()
+    edges: dict[str, Numbers] = {}
+    escapes = lines.data.count(b"\\", 0, _SAMPLED_FOR_ESCAPES)
+    has_few_escapes = escapes * tuning.BYTES_FOR_A_JSON_ESCAPE < _SAMPLED_FOR_ESCAPES
+    for group in _whole_lines(lines) if has_few_escapes else ():
+        if layout := _layout_of(group.literals(), tuple(names), where, only):
+            rows, places = group.places({n for span in layout.spans.values() for n, _ in span})
+            fits[rows] = True
+            found += layout.found
+            edges = edges or {name: np.empty((count, 2), np.int32) for name in layout.spans}
+            for name, span in layout.spans.items():
+                for side, (literal, offset) in enumerate(span):
+                    edges[name][rows, side] = places[literal] + offset
+    if not fits.any():
         return named_fields(lines, names, where, only)
-    cursors, fits = _Cursors(lines).follow(literals)
-    if 2 * (fitting := np.count_nonzero(fits)) < count:
-        return named_fields(lines, names, where, only)
-    rows = slice(None) if fitting == count else fits
-    columns = {
-        name: buffers.spans(lines.data, *(cursors[literal][rows] + at for literal, at in span))
-        for name, span in layout.spans.items()
-    }
-    del cursors
-    if fitting == count:
-        return Fields(columns, count, {}, layout.found)
-    others = np.flatnonzero(~fits)
-    rest = fields_by_layout(lines.take(others), names, where, only)
+    if fits.all():
+        columns = {name: _cut(lines.data, at) for name, at in edges.items()}
+        return Fields(columns, count, {}, found)
+    fitting, others = np.flatnonzero(fits), np.flatnonzero(~fits)
+    rest = named_fields(lines.take(others), names, where, only)
     causes = {int(others[number]): cause for number, cause in rest.causes.items()}
-    numbers = np.append(np.flatnonzero(fits), np.delete(others, list(rest.causes)))
-    order = numbers.argsort(kind="stable")
-    for name, column in columns.items():
+    order = np.append(fitting, np.delete(others, list(rest.causes))).argsort(kind="stable")
+    columns = {}
+    for name in list(edges):
+        column = _cut(lines.data, edges.pop(name).take(fitting, axis=0))
         columns[name] = buffers.take(pa.concat_arrays([column, rest.columns[name]]), order)
-    return Fields(columns, len(order), causes, [*layout.found, *rest.found])
+    return Fields(columns, len(order), causes, [*found, *rest.found])
 
 
-def _usual_literals(lines: Lines) -> Literals | None:
-    """Those of most of a few lines, taken from all over."""
-    ends, step = lines.ends, (len(lines.ends) - 1) // _SAMPLED_LINES
-    edges = (ends[at : at + 2] + 1 for at in range(0, step * _SAMPLED_LINES, step))
-    sampled = (
-        lines.data[start:stop]
-        for start, stop in edges
-        if stop - start < tuning.LONGEST_LINE_FOR_A_LAYOUT
-    )
-    common = Counter(map(_literals_of, sampled)).most_common(1)
-    return common[0][0] if common and common[0][1] >= _LEAST_ALIKE else None
+def _cut(data: bytes, edges: Numbers) -> Column:
+    """The text between each pair of edges. Numpy copies those of one length in half the time."""
+    starts, lengths = edges[:, 0], edges[:, 1] - edges[:, 0]
+    if not 0 < (length := int(lengths.min())) == lengths.max():
+        return buffers.between(data, edges.ravel())
+    cells = windows(np.frombuffer(data, np.uint8), starts.astype(np.intp), length)
+    return buffers.binary_from_records(cells.view(f"V{length}"))
 
 
-def _literals_of(line: bytes) -> Literals:
-    slots = (token.span(token.lastindex) for token in _TOKEN.finditer(line) if token.lastindex)
-    edges = [0, *(edge for slot in slots for edge in slot), len(line)]
-    return tuple(line[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True))
+def _whole_lines(lines: Lines) -> Iterator[_Group]:
+    """The groups that get to their lines' ends. One that becomes too small is given up."""
+    scanner, groups = Scanner(lines.data), [_Group(np.append(0, lines.ends[:-1] + 1))]
+    while groups:
+        group = groups.pop()
+        cursors, count, owed = group.cursors, len(group.cursors), group.owed
+        if group.literal.endswith(b"\n"):
+            yield group
+        elif count >= tuning.LEAST_LINES_FOR_A_LAYOUT and (usual := _usual_step(lines, group)):
+            literal, scalars = usual
+            if literal.endswith(b"\n"):
+                step = Step(cursors + len(owed + literal), scanner.have(cursors, owed + literal))
+            else:
+                step = scanner.step(cursors, owed + literal, scalars)
+            if step.passed.all():
+                groups.append(_Group(step.ends, group, None, literal, step.owed))
+            elif len(chosen := np.flatnonzero(step.passed)) * _SAMPLED_LINES >= count:
+                others = np.flatnonzero(~step.passed)
+                groups.append(_Group(cursors.take(others), group, others, b"", owed))
+                groups.append(_Group(step.ends.take(chosen), group, chosen, literal, step.owed))
 
 
-@lru_cache(8)
+def _usual_step(lines: Lines, group: _Group) -> tuple[bytes, list[bytes]] | None:
+    """The literal that most of a few lines have next, and the scalars that follow it there."""
+    spacing, scalars = len(group.cursors) // _SAMPLED_LINES + 1, defaultdict(list)
+    for at in group.cursors[spacing // 2 :: spacing].tolist():
+        if match := _STEP.match(lines.data, at + len(group.owed), at + _LOOKED_AHEAD):
+            scalars[match[1]].append(match[2])
+    literal, found = max(scalars.items(), key=lambda pair: len(pair[1]))
+    # So many bytes are gathered for every line, which a sample of rare long ones must not decide.
+    is_usual = len(found) > 1 and 0 < len(literal) * len(group.cursors) <= 2 * len(lines.data)
+    return (literal, found) if is_usual else None
+
+
+@lru_cache(64)
 def _layout_of(
-    literals: Literals, names: tuple[str, ...], where: str, only: bool
+    literals: tuple[bytes, ...], names: tuple[str, ...], where: str, only: bool
 ) -> _Layout | None:
-    """The parser reads one line with a different number in each slot, which shows what is where."""
+    """The parser reads one line whose scalars are all different, which shows what is where."""
     markers = [b"%d" % (10 ** (_MARKER_DIGITS - 1) + slot) for slot in range(len(literals) - 1)]
     probe = b"".join(map(bytes.__add__, literals, [*markers, b""]))
     fields = named_fields(Lines.of(probe), names, where, only)
-    if not (fields.rows and all(literals)):
+    if not fields.rows:
         return None
     starts = [0, *accumulate(len(literal) + _MARKER_DIGITS for literal in literals)]
 
@@ -112,81 +175,3 @@ def _layout_of(
             return None
         spans[name] = point(at := probe.index(text)), point(at + len(text))
     return _Layout(spans, fields.found)
-
-
-class _Cursors:
-    def __init__(self, lines: Lines) -> None:
-        self._lines, self._raw = lines, np.frombuffer(lines.data, np.uint8)
-        self._fits = np.ones(len(lines.ends), bool)
-        plain = _without_escapes(lines.data) if b"\\" in lines.data else self._raw
-        # Flipping one bit puts the quote next to the control characters.
-        self._ends_a_string = bitmaps.where(plain, lambda some: some ^ 2 <= ord('"') ^ 2)[0]
-
-    @cached_property
-    def _ends_digits(self) -> Numbers:
-        return bitmaps.where(self._raw, lambda some: some - ord("0") > 9)[0]
-
-    def follow(self, literals: Literals) -> tuple[list[Numbers], Numbers]:
-        """Where each literal is in each line, and which lines are all of that layout."""
-        ends = self._lines.ends
-        cursors = [np.append(0, ends[:-1] + 1)]
-        for literal in literals[:-1]:
-            at = np.minimum(self._after(literal, cursors[-1]), len(self._raw) - 1)
-            is_string = literal.endswith(b'"')
-            cursors.append(_next_set(self._ends_a_string, at) if is_string else self._bare_end(at))
-        self._fits &= self._after(literals[-1], cursors[-1]) == ends + 1
-        return cursors, self._fits
-
-    def _differ(self, literal: bytes, at: Numbers) -> Numbers:
-        """Which positions do not have these bytes. One may be listed several times."""
-        size, last = len(literal), len(self._raw) - len(literal)
-        every: Numbers = np.ndarray((last + 1,), f"V{size}", self._raw, strides=(1,))
-        found = every[np.minimum(at, last)].view(np.uint8)
-        return np.flatnonzero(found != np.frombuffer(literal * len(at), np.uint8)) // size
-
-    def _after(self, literal: bytes, at: Numbers) -> Numbers:
-        self._fits[self._differ(literal, at)] = False
-        return at + len(literal)
-
-    def _bare_end(self, at: Numbers) -> Numbers:
-        """Of `true`, `false`, `null`, or a number with no exponent."""
-        raw = self._raw
-        starts, firsts = at, raw.take(at)
-        if (is_negative := firsts == ord("-")).any():
-            firsts = raw.take(starts := at + is_negative)
-        ends = _next_set(self._ends_digits, starts)
-        digits = ends - starts
-        valid = (digits == 1) | ((digits > 1) & (firsts != ord("0")))
-        if (has_point := raw.take(ends) == ord(".")).any():
-            starts = ends + has_point
-            ends = _next_set(self._ends_digits, starts)
-            valid &= (ends > starts) | ~has_point
-        for word in () if valid.all() else (b"true", b"false", b"null"):
-            rows = np.flatnonzero((firsts == word[0]) & ~is_negative)
-            rows = np.delete(rows, self._differ(word, at[rows]))
-            valid[rows], ends[rows] = True, at[rows] + len(word)
-        self._fits &= valid
-        return ends
-
-
-def _next_set(bitmap: Numbers, at: Numbers) -> Numbers:
-    """The first set bit at or after each position, which must have one."""
-    ahead = bitmaps.windows(bitmap, at)
-    found = at + np.bitwise_count(~ahead & (ahead - 1))
-    if len(far := np.flatnonzero(ahead == 0)):
-        filled = np.flatnonzero(bitmap)
-        words = filled.take(filled.searchsorted(at[far] >> 6, "right"))
-        found[far] = _next_set(bitmap, words << 6)
-    return found
-
-
-def _without_escapes(data: bytes) -> Numbers:
-    """With plain characters in place of each valid escape, and a NUL for each other backslash."""
-    raw = np.frombuffer(data.replace(b"\\\\", b"__"), np.uint8).copy()
-    at = np.flatnonzero(raw == ord("\\"))
-    escaped = raw.take(at + 1)
-    is_hex = _IS_HEX.take(raw.take(at[:, None] + np.arange(2, 6), mode="clip")).all(axis=1)
-    valid = at[_MAY_BE_ESCAPED.take(escaped) | ((escaped == ord("u")) & is_hex)]
-    raw[at] = 0
-    raw[valid] = raw[valid + 1] = ord("_")
-    return raw
