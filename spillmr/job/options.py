@@ -44,7 +44,7 @@ class Options:
     )
     memory: Any = _option(
         "Ceiling for all the job's processes together. Default: a quarter of what the machine "
-        "or container allows, at most 4G.",
+        "or container allows, at most 4G, for every two workers; up to half of what is free.",
         "SIZE",
     )
     workers: int | None = _option("Parallel tasks. Default: the usable cores.", "N", least=1)

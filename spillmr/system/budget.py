@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from spillmr.errors import UsageError
 from spillmr.system import tuning
-from spillmr.system.machine import memory_limit
+from spillmr.system.machine import available_memory, memory_limit
 from spillmr.system.units import GIB, MIB, clamp, format_size
 
 LEAST_MEMORY = 128 * MIB
@@ -17,8 +17,12 @@ LARGEST_RECORD = 512 * MIB
 _COPIES_OF_A_RECORD = 8
 
 
-def default_memory() -> int:
-    return clamp(memory_limit() // 4, LEAST_MEMORY, 4 * GIB)
+def default_memory(workers: int) -> int:
+    """More workers each get what two would, as long as that leaves half of what is free."""
+    for_two = clamp(memory_limit() // 4, LEAST_MEMORY, 4 * GIB)
+    if workers <= 2:
+        return for_two
+    return max(min(for_two * workers // 2, available_memory() // 2 // MIB * MIB), for_two)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,15 @@ def memory_limit(root: Path = Path("/")) -> int:
     return limit
 
 
+def available_memory(root: Path = Path("/")) -> int:
+    """What other processes leave of the limit. The page cache gives way, so it counts as free."""
+    limit = memory_limit(root)
+    own_group = next(_cgroup_values(root, "memory", "memory.stat"), "")
+    figures = dict(map(str.split, own_group.splitlines()))
+    taken = int(figures.get("anon") or figures.get("total_rss") or 0)
+    return min(limit - taken, _reported_size(root / "proc/meminfo", "MemAvailable") or limit)
+
+
 def usable_cores(root: Path = Path("/")) -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     version_1 = (_cgroup_values(root, "cpu", f"cpu.cfs_{n}_us") for n in ("quota", "period"))
@@ -55,7 +64,7 @@ def _read(path: Path) -> str:
     return ""
 
 
-def _reported_size(path: str, name: str) -> int:
+def _reported_size(path: str | Path, name: str) -> int:
     """The bytes that a line such as `Pss: 12 kB` stands for; 0 if there is none."""
     _, found, rest = _read(Path(path)).partition(f"\n{name}:")
     return int(rest.split()[0]) * KIB if found else 0

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from spillmr.system import budget
-from spillmr.system.machine import memory_limit, usable_cores
+from spillmr.system.machine import available_memory, memory_limit, usable_cores
 from spillmr.system.units import GIB, MIB
 from tests.running import write
 
@@ -59,4 +59,23 @@ def test_a_cpu_quota_limits_the_cores(container, monkeypatch, groups, settings, 
 )
 def test_the_default_memory_is_a_quarter_of_the_limit(monkeypatch, limit, default):
     monkeypatch.setattr(budget, "memory_limit", lambda: limit)
-    assert budget.default_memory() == default
+    assert budget.default_memory(1) == budget.default_memory(2) == default
+
+
+@pytest.mark.parametrize(
+    ("workers", "free", "default"), [(3, 500, 6), (64, 500, 128), (64, 100, 50), (64, 1, 4)]
+)
+def test_it_grows_with_the_workers_into_half_of_what_is_free(monkeypatch, workers, free, default):
+    monkeypatch.setattr(budget, "memory_limit", lambda: 512 * GIB)
+    monkeypatch.setattr(budget, "available_memory", lambda: free * GIB)
+    assert budget.default_memory(workers) == default * GIB
+
+
+@pytest.mark.parametrize(("on_the_machine", "free"), [(100, 100), (900, 212)])
+def test_free_memory_is_what_both_the_container_and_the_machine_have(
+    container, on_the_machine, free
+):
+    stat = f"anon {300 * MIB}\nfile {200 * MIB}"
+    root = container("0::/job", {"job/memory.max": 512 * MIB, "job/memory.stat": stat})
+    (root / "proc/meminfo").write_text(f"MemTotal: 1 kB\nMemAvailable: {on_the_machine << 10} kB")
+    assert available_memory(root) == free * MIB
