@@ -1,8 +1,11 @@
 """Which reducer gets each row."""
 
-import operator
-from collections.abc import Callable
-from typing import TypeAlias
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -10,11 +13,28 @@ from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.key_columns import first_bytes, hash_partitions
 from spillmr.codec.keys import LETTER_OF_BYTE, encode_key
 from spillmr.shuffle.rows import SortedRows
-from spillmr.shuffle.runs import Spill, Storage
+from spillmr.shuffle.runs import INDEXED_KEY_BYTES, Spill, Storage
 from spillmr.system import tuning
 
 Assign: TypeAlias = Callable[[SortedRows, int], Numbers]
 """The partition of each row, in sorted order, given the number of partitions."""
+
+T = TypeVar("T")
+_Sample: TypeAlias = tuple[bytes, float]
+"""A key, and the bytes that it stands for."""
+_KEYS_FOR_A_RANGE, _KEYS_OF_A_BLOCK = 8, 16
+_LONGEST_BOUNDARY = 4096
+
+
+class _Unread(NamedTuple):
+    """A block that may be read for its keys."""
+
+    first_key: bytes
+    depth: float
+    """How far into its spill it lies, which orders those whose indexed keys are alike."""
+    spill: int
+    number: int
+    weight: float
 
 
 def letter_partitions(keys: Column, partitions: int) -> Numbers:
@@ -39,47 +59,81 @@ def uniform_boundaries(partitions: int) -> list[bytes]:
 def range_boundaries(storage: Storage, spills: list[Spill], partitions: int) -> list[bytes]:
     """Keys that cut one-run spills into partitions of about equal size.
 
-    Blocks' first keys are the sample. When blocks are too few, or their keys agree for as far as
-    the index keeps them, some blocks are read for more.
+    Blocks' first keys are the sample, where a spill has many for each partition. With fewer, like
+    spills would all offer the same few quantiles, so some blocks are read for the keys between.
     """
     if partitions == 1:
         return []
-    chosen = spills[:: len(spills) // tuning.SAMPLED_SPILLS + 1]
-    samples = sorted(
-        sample for spill in chosen for sample in _samples(storage, spill, partitions, len(chosen))
-    )
-    if not samples:
-        return [b""] * (partitions - 1)
-    below = np.cumsum([weight for _, weight in samples])
-    cuts = np.searchsorted(below, below[-1] * np.arange(1, partitions) / partitions, "right")
-    return [samples[min(cut, len(samples) - 1)][0] for cut in cuts]
+    samples: list[_Sample] = []
+    coarse: list[_Unread] = []
+    chosen = _spaced(spills, max(tuning.SAMPLED_SPILLS, partitions))
+    for number, spill in enumerate(chosen):
+        blocks = storage.index(spill, 0).blocks
+        most = max(tuning.SAMPLED_BLOCKS // len(chosen), _KEYS_FOR_A_RANGE * partitions)
+        taken = _spaced(range(len(blocks)), most, (number + 0.5) / len(chosen))
+        keys = [blocks[at].first_key for at in taken]
+        if len(set(keys)) >= _KEYS_FOR_A_RANGE * partitions:
+            # A first key lies between two blocks, so it stands for half of each.
+            sizes = [blocks[at].raw_size for at in taken]
+            scale = spill.raw_size / (2 * sum(sizes) - sizes[-1])
+            samples += zip(keys, (scale * (a + b) for a, b in pairwise([0, *sizes])), strict=True)
+        else:
+            scale = spill.raw_size / max(sum(blocks[at].raw_size for at in taken), 1)
+            coarse += (
+                _Unread(key, at / len(blocks), number, at, blocks[at].raw_size * scale)
+                for key, at in zip(keys, taken, strict=True)
+            )
+    samples += _read_samples(storage, chosen, sorted(coarse), partitions)
+    return _cuts(sorted(samples), partitions)
 
 
-def _samples(
-    storage: Storage, spill: Spill, partitions: int, spills: int
-) -> list[tuple[bytes, float]]:
-    """Keys from one of so many sampled spills, each with the bytes that it stands for."""
-    wanted = -(-32 * partitions // spills)
-    most = max(8 * wanted, tuning.SAMPLED_BLOCKS // spills)
-    index = storage.index(spill, 0)
-    blocks = index.blocks[:: len(index.blocks) // most + 1]
-    keys = [block.first_key for block in blocks]
-    if len(set(keys)) >= max(wanted, 8):
-        # A first key lies between two blocks, so it stands for half of each.
-        sizes = [block.raw_size for block in blocks]
-        weights = list(map(operator.add, [0, *sizes], sizes))
+def _spaced(items: Sequence[T], most: int, phase: float = 0.5) -> list[T]:
+    """At even distances, the first `phase` of one from the start."""
+    count = min(len(items), most)
+    return [items[int((n + phase) * len(items) / count)] for n in range(count)]
+
+
+def _read_samples(
+    storage: Storage, spills: list[Spill], blocks: list[_Unread], partitions: int
+) -> Iterator[_Sample]:
+    """Of blocks in order of their first keys, each one that is read stands for its neighbours."""
+    if not blocks:
+        return
+    below = np.cumsum([block.weight for block in blocks])
+    count = max(tuning.BLOCKS_READ_FOR_A_RANGE * partitions, tuning.LEAST_BLOCKS_READ)
+    if len(blocks[len(blocks) // 2].first_key) == INDEXED_KEY_BYTES:
+        count *= _KEYS_FOR_A_RANGE  # Cut short, the keys may not have put the blocks in order.
+    step = below[-1] / count
+    met = Counter(np.searchsorted(below, (np.arange(count) + 0.5) * step).tolist())
+    if len(blocks) <= count:
+        wanted = blocks
     else:
-        blocks = blocks[:: len(blocks) // max(wanted, 8) + 1]
-        keys = [
-            key[:4096]
-            for rows in storage.read_blocks(spill, index, blocks)
-            for key in _spread(rows.keys, -(-max(wanted, 64) // len(blocks)))
-        ]
-        weights = [1] * len(keys)
-    scale = spill.raw_size / max(sum(weights), 1)
-    return [(key, weight * scale) for key, weight in zip(keys, weights, strict=True)]
+        wanted = [blocks[at]._replace(weight=times * step) for at, times in met.items()]
+    for number, group in groupby(sorted(wanted, key=attrgetter("spill")), attrgetter("spill")):
+        index, own = storage.index(spills[number], 0), list(group)
+        read = storage.read_blocks(spills[number], index, [index.blocks[b.number] for b in own])
+        for block, rows in zip(own, read, strict=True):
+            most = _KEYS_OF_A_BLOCK * count // len(wanted)
+            keys = rows.keys.take(_spaced(range(len(rows)), most)).to_pylist()
+            yield from ((key[:_LONGEST_BOUNDARY], block.weight / len(keys)) for key in keys)
 
 
-def _spread(keys: Column, count: int) -> list[bytes]:
-    step = max(len(keys) // count, 1)
-    return keys.take(np.arange(0, len(keys), step)).to_pylist()
+def _cuts(samples: list[_Sample], partitions: int) -> list[bytes]:
+    """Each range takes its share of what is left, so a heavy key gets one to itself."""
+    keys: list[bytes] = []
+    below, total = [], 0.0
+    for key, weight in samples or [(b"", 0.0)]:
+        if not keys or key != keys[-1]:
+            keys.append(key)
+            below.append(total)
+        total += weight
+    cuts, at = [], 0
+    for left in range(partitions, 1, -1):
+        wanted = below[at] + (total - below[at]) / left
+        past = bisect_left(below, wanted, at + 1)
+        is_nearer = past - 1 > at and (
+            past == len(keys) or sum(below[past - 1 : past + 1]) > 2 * wanted
+        )
+        at = min(past - is_nearer, len(keys) - 1)
+        cuts.append(keys[at])
+    return cuts

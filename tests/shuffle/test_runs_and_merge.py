@@ -81,6 +81,30 @@ def test_ranges_are_of_about_one_size(storage, rows, partitions):
     assert shares == pytest.approx([n / partitions for n in range(1, partitions)], abs=0.015)
 
 
+def range_sizes(storage, runs, partitions):
+    spills = [storage.write([as_blocks([(key, 0) for key in sorted(run)])]) for run in runs]
+    keys = sorted(key for run in runs for key in run)
+    edges = [bisect_left(keys, cut) for cut in range_boundaries(storage, spills, partitions)]
+    return [stop - start for start, stop in pairwise([0, *edges, len(keys)])]
+
+
+@pytest.mark.parametrize("shape", ["random", "sorted", "long_prefix"])
+def test_more_ranges_than_a_spill_has_blocks_are_still_even(storage, shape):
+    rng = random.Random(2)
+    keys = [b"x" * 300 * (shape == "long_prefix") + rng.randbytes(8) for _ in range(12_800)]
+    keys = sorted(keys) if shape == "sorted" else keys
+    sizes = range_sizes(storage, [keys[at : at + 200] for at in range(0, len(keys), 200)], 32)
+    assert max(sizes) < 1.35 * len(keys) / 32
+
+
+def test_a_heavy_key_has_a_range_to_itself_and_the_rest_are_shared_evenly(storage):
+    rng = random.Random(3)
+    runs = [[b"\x80"] * 300 + [rng.randbytes(8) for _ in range(300)] for _ in range(10)]
+    *others, heavy = sorted(range_sizes(storage, runs, 8))
+    assert heavy < 3060
+    assert max(others) < 800 and min(others) > 0
+
+
 def assert_merges_stably(storage, runs, fan_in, batch_weight):
     """Returns the number of batches."""
     spills = [storage.write([as_blocks(run)]) for run in runs]
