@@ -23,7 +23,7 @@ from spillmr.engine.outcome import Outcome
 from spillmr.engine.phase import PhaseResult
 from spillmr.engine.result_directory import ResultDirectory
 from spillmr.engine.skipped_listing import SkippedListing
-from spillmr.engine.splitting import pieces_of
+from spillmr.engine.splitting import pieces_for
 from spillmr.engine.stage_run import StageResult, StageRun, spills_of
 from spillmr.engine.statistics import statistics_of
 from spillmr.engine.user_store import watched
@@ -123,7 +123,7 @@ class _Run:
         options, destination = self._options, self._destination
         if options.explain:
             self._compile([])
-            pieces = [pieces_of(s.files, self._budget.workers, options) for s in self._plan.stages]
+            pieces = [pieces_for(s, self._budget.workers, options) for s in self._plan.stages]
             self._reporter.show(explain(self._plan, pieces, self._budget, self._memory))
             return None
         directories = Directories(destination, options.scratch, type(self._job).__name__)
@@ -163,7 +163,8 @@ class _Run:
         )
         self._is_local = request.own_process and "://" not in str(choice)
         workers = scheduler.workers(options.workers)
-        self._memory = options.memory or default_memory()
+        has_one_share = choice == "sequential" or "://" in str(choice)  # As each Dask worker has.
+        self._memory = options.memory or default_memory(1 if has_one_share else workers)
         lister = Lister(options.recursive, destination.path if destination else None, own_folders)
         compiler = Compiler(options, lister, destination, workers, request.durable, self._observed)
         self._plan: Plan = compiler.compile(self._steps, paths)

@@ -1,15 +1,18 @@
 """From input files to map tasks."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from math import inf
 
 import msgspec
 
 from spillmr.inputs.chunks import Between
 from spillmr.inputs.reading import InputFile
 from spillmr.inputs.splits import Split
+from spillmr.job.aggregates import is_declared
 from spillmr.job.options import Options
 from spillmr.system import tuning
 from spillmr.system.units import KIB, MIB, clamp
+from spillmr.tasks.stage import Stage
 
 
 class InputPiece(msgspec.Struct):
@@ -42,15 +45,14 @@ def weight_of(file: InputFile) -> int:
     return file.size * (tuning.EXPANSION if packed else 1) + tuning.COST_OF_A_FILE
 
 
-def split_size_for(total: int, workers: int, options: Options) -> int:
+def split_size_for(total: int, workers: int, options: Options, folds: bool = False) -> int:
     if options.split_size:
         return int(options.split_size)
     if options.keeps_work:
         share = total // max(32, 4 * workers)  # Many tasks, so that a kill loses little.
         return clamp(1 << max(share.bit_length() - 1, 0), 64 * KIB, tuning.LARGEST_KEPT_TASK)
-    return _in_whole_rounds(
-        total, workers, clamp(total // (3 * workers) + 1, 128 * MIB, 1024 * MIB)
-    )
+    usual = clamp(total // (3 * workers) + 1, *tuning.TASK_BYTES)
+    return _in_whole_rounds(total, workers, tuning.LARGEST_FOLDING_TASK if folds else usual)
 
 
 def _in_whole_rounds(total: int, workers: int, largest: int) -> int:
@@ -59,24 +61,39 @@ def _in_whole_rounds(total: int, workers: int, largest: int) -> int:
     return max(-(-total // (workers * rounds)), 64 * KIB)
 
 
-def pieces_of(files: Sequence[InputFile], workers: int, options: Options) -> list[InputPiece]:
-    return pieces_around([Split(file, 0, file.size) for file in files], workers, options)
+def pieces_for(stage: Stage, workers: int, options: Options) -> list[InputPiece]:
+    forms = (stage.mappers[file.reading.input_name].form for file in stage.files)
+    folds = is_declared(stage.combiner) and "mapper" not in forms
+    return pieces_of(stage.files, workers, options, folds)
+
+
+def pieces_of(
+    files: Sequence[InputFile], workers: int, options: Options, folds: bool = False
+) -> list[InputPiece]:
+    """A task that `folds` batches spills each key that it met, so those should be few and large."""
+    return pieces_around([Split(file, 0, file.size) for file in files], workers, options, folds)
 
 
 def pieces_around(
-    items: Sequence[Split | InputPiece], workers: int, options: Options
+    items: Sequence[Split | InputPiece], workers: int, options: Options, folds: bool = False
 ) -> list[InputPiece]:
     """Pieces of the splits, in order among those that are pieces already."""
     weights = [_weight(item) if isinstance(item, Split) else 0 for item in items]
     total = sum(weights)
     # Read whole, a stream larger than a worker's share of the input would leave the others idle.
-    largest_whole = options.split_size or max(total // workers * 1.2, 4 * MIB)
+    # But chunks come from one reader, which cannot keep very many workers busy either.
+    fed = min(workers, tuning.WORKERS_FED_BY_A_READER)
+    largest_whole = options.split_size or max(total // fed * 1.2, 4 * MIB)
     if not options.incremental:
         done = sum(item.size for item in items if isinstance(item, InputPiece))
-        size = split_size_for(total + done, workers, options)
+        size = split_size_for(total + done, workers, options, folds)
         # Whoever sets a split size may count on a smaller file being mapped whole.
         fills = not (options.keeps_work or options.split_size)
-        return list(_pieces(items, weights, _Sizes(size, largest_whole, size, size), fills))
+        pieces = list(_pieces(items, weights, _Sizes(size, largest_whole, size, size), fills))
+        if fills and total > size * workers:
+            least = tuning.LARGEST_FOLDING_TASK // 4 if folds else tuning.LEAST_LAST_TASK
+            _taper(pieces, workers, size, least)
+        return pieces
     size = options.split_size or _in_whole_rounds(total, workers, tuning.LARGEST_KEPT_TASK)
     shared = options.split_size or min(
         total // max(tuning.FEWEST_SHARED_TASKS, 2 * workers) + 1, tuning.LARGEST_SHARED_TASK
@@ -84,6 +101,14 @@ def pieces_around(
     are_many = len(weights) - weights.count(0) > tuning.MOST_FILES_ALONE
     small = min(tuning.LARGEST_SHARED_FILE, size) if are_many else -1
     return list(_pieces(items, weights, _Sizes(size, largest_whole, small, shared), fills=False))
+
+
+def _taper(pieces: list[InputPiece], workers: int, size: int, least: int) -> None:
+    """Halve the last round's tasks again and again, so that a slow worker holds up little."""
+    while (size := size // 2 + 1) >= least and not any(each.chunked for each in pieces[-workers:]):
+        splits = [split for piece in pieces[-workers:] for split in piece.splits]
+        sizes = _Sizes(size, inf, size, size)
+        pieces[-workers:] = _pieces(splits, list(map(_weight, splits)), sizes, fills=True)
 
 
 class _Sizes(msgspec.Struct):

@@ -195,6 +195,9 @@ FEW_BULKY_ROWS = 16
 SAMPLED_SPILLS = 256
 """For the boundaries of ranges."""
 SAMPLED_BLOCKS = 16_384
+BLOCKS_READ_FOR_A_RANGE = 4
+"""Where the indexes do not say enough. A boundary may be out by half of one in so many ranges."""
+LEAST_BLOCKS_READ = 64
 
 # Spills. All are estimates.
 
@@ -216,6 +219,14 @@ COST_OF_A_FILE = 16 * KIB
 EXPANSION = 4
 """How much larger compressed data is once read."""
 MOST_FILES_IN_A_TASK = 4096
+TASK_BYTES = 128 * MIB, 1024 * MIB
+"""Between these, each worker gets three tasks."""
+LARGEST_FOLDING_TASK = 2048 * MIB
+"""Measured on TPC-H's 600,000 parts with 2 workers: 1.9 s in 2 tasks, against 2.7 in 6."""
+LEAST_LAST_TASK = 64 * MIB
+"""Tasks get smaller towards a phase's end, down to this."""
+WORKERS_FED_BY_A_READER = 16
+"""Of a compressed file that is dealt out in chunks. Fewer for a built-in, and more for Python."""
 CHUNK_BYTES = 32 * MIB
 """Of a pipe or a large compressed file, for one task."""
 WEIGHT_PER_INPUT_BYTE = 3

@@ -34,7 +34,9 @@ def test_every_byte_is_in_one_task_and_in_order(options):
             assert file.can_be_cut or len(own) == 1
 
 
-@pytest.mark.parametrize("sizes", [[50 * MIB] * 3, [40 * MIB, 660 * MIB], [GIB, MIB, 300 * MIB]])
+@pytest.mark.parametrize(
+    "sizes", [[50 * MIB] * 3, [40 * MIB, 660 * MIB], [300 * MIB, MIB, 90 * MIB]]
+)
 @pytest.mark.parametrize("workers", [2, 5])
 def test_uneven_files_give_every_worker_the_same_work(sizes, workers):
     tasks = [entry.size for entry in pieces_of(files_of(*sizes), workers, Options())]
@@ -56,3 +58,27 @@ def test_a_file_within_the_given_split_size_is_not_cut(options):
     files = files_of(*[6 * MIB] * 4)
     entries = pieces_of(files, 2, Options(output="out", split_size=10 * MIB, **options))
     assert [(s.start, s.end) for e in entries for s in e.splits] == [(0, 6 * MIB)] * 4
+
+
+@pytest.mark.parametrize("workers", [2, 64])
+def test_a_slow_worker_holds_up_a_long_phase_only_for_a_small_task(workers):
+    files = files_of(*[GIB * 7 // 3] * 3 * workers)
+    tasks = [entry.size for entry in pieces_of(files, workers, Options())]
+    assert sum(tasks) == sum(file.size for file in files)
+    assert len(tasks) <= 12 * workers
+    ends = [0.0] * workers
+    for size in tasks:
+        free = ends.index(min(ends))
+        ends[free] += size * (1.25 if free == 0 else 1)
+    assert max(ends) - min(ends) < 200 * MIB < 800 * MIB < tasks[0]
+
+
+def test_tasks_that_fold_are_one_for_each_worker():
+    assert len(pieces_of(files_of(3 * GIB), 2, Options(), folds=True)) == 2
+
+
+@pytest.mark.parametrize(("files", "chunked"), [(3, True), (40, False)])
+def test_many_workers_do_not_wait_for_one_reader_of_many_streams(files, chunked):
+    streams = [InputFile(f"{n}.gz", Reading(), size=GIB, compression="gzip") for n in range(files)]
+    pieces = pieces_of(streams, 64, Options())
+    assert [piece.chunked for piece in pieces] == [chunked] * files

@@ -6,7 +6,7 @@ from spillmr.engine.compile import Plan
 from spillmr.engine.context import RunContext
 from spillmr.engine.directories import Directories
 from spillmr.engine.phase import PhaseResult
-from spillmr.engine.splitting import pieces_of
+from spillmr.engine.splitting import pieces_for
 from spillmr.engine.stage_run import StageResult, StageRun, spills_of
 from spillmr.job.base import Job
 from spillmr.operators.partitioning import Partitioning
@@ -39,7 +39,7 @@ class NothingKept:
         return ""
 
     def map(self, run: StageRun) -> PhaseResult:
-        return run.map(pieces_of(run.stage.files, run.context.budget.workers, run.context.options))
+        return run.map(pieces_for(run.stage, run.context.budget.workers, run.context.options))
 
     def reduce(self, run: StageRun, mapped: PhaseResult, partitioning: Partitioning) -> PhaseResult:
         return run.reduce(spills_of(mapped), partitioning)
