@@ -41,7 +41,7 @@ def flattened(given: Any, name: str | None = None) -> Named:
 def as_paths(inputs: Named, options: Options) -> Iterator[list[tuple[str | None, str]]]:
     """Frames are saved in scratch, where any scheduler's tasks can share and reread them."""
     from spillmr.api.temporary import TemporaryFolder
-    from spillmr.results.destination import check_local
+    from spillmr.results.publishing.destination import check_local
     from spillmr.results.read.result import Result
 
     check_local(options.output, options.scratch)
@@ -76,7 +76,7 @@ def as_paths(inputs: Named, options: Options) -> Iterator[list[tuple[str | None,
 
 def _scratch_root(options: Options) -> str:
     """Where the run keeps its own scratch, so that whoever sees that sees the frames."""
-    from spillmr.results.destination import Destination
+    from spillmr.results.publishing.destination import Destination
     from spillmr.system.workspace import ROOT_NAME, cache_root
 
     if options.scratch or options.output is None or options.publishes_nothing:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from spillmr.api.temporary import TemporaryFolder
 from spillmr.errors import UsageError
 from spillmr.job.options import Options
-from spillmr.results.destination import Destination
+from spillmr.results.publishing.destination import Destination
 from spillmr.results.read.result import Result
 from spillmr.system.workspace import cache_root
 

@@ -116,8 +116,8 @@ def stats(directory: str, as_json: bool, history: bool) -> None:
 
     from spillmr.display.history import history_table
     from spillmr.display.statistics import report
-    from spillmr.results.history import history_of
     from spillmr.results.manifest import read_manifest
+    from spillmr.results.publishing.history import history_of
 
     figures: Any = history_of(directory) if history else read_manifest(directory).statistics
     if as_json:

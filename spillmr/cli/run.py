@@ -180,7 +180,7 @@ class _RunCommand(click.Command):
         from spillmr.api.session import run_here
         from spillmr.builtins.mrjob import default_inputs
         from spillmr.cli.job_options import set_fields
-        from spillmr.results.destination import check_local
+        from spillmr.results.publishing.destination import check_local
         from spillmr.system import process
 
         job, given = self._job, ctx.params

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple, TextIO
 
 from spillmr.display.tables import bar, table
-from spillmr.results.history import Run
+from spillmr.results.publishing.history import Run
 from spillmr.system.units import format_size
 
 _BAR_WIDTH = 5

@@ -25,9 +25,9 @@ from spillmr.job.outline import Step, deliver_of, outline_of, replaced
 from spillmr.operators.partitioning import Partitioning
 from spillmr.operators.reducers import Reducer
 from spillmr.results.declared import Declared
-from spillmr.results.destination import Destination
 from spillmr.results.keyless import Keyless
 from spillmr.results.own_files import escapes_of
+from spillmr.results.publishing.destination import Destination
 from spillmr.results.write.folders import folder_columns
 from spillmr.system.compression import SUFFIXES
 from spillmr.tasks.sinks import Directory, File, NextStage, Sink, Stream

@@ -6,7 +6,7 @@ import shlex
 from typing import Self
 
 from spillmr.errors import UsageError
-from spillmr.results.destination import Destination
+from spillmr.results.publishing.destination import Destination
 from spillmr.reuse import journal
 from spillmr.system import fs, process
 from spillmr.system.units import format_size

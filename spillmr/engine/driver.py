@@ -36,8 +36,8 @@ from spillmr.job.calls import running
 from spillmr.job.options import Options
 from spillmr.job.outline import Step, outline_of
 from spillmr.job.policies import Store
-from spillmr.results.destination import Destination
-from spillmr.results.history import Attempt
+from spillmr.results.publishing.destination import Destination
+from spillmr.results.publishing.history import Attempt
 from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import Uses
 from spillmr.schedulers.events import Reporter

@@ -13,7 +13,7 @@ import pytest
 import spillmr
 from spillmr.errors import DamagedError, InputError, JobError, OutputError, UsageError
 from spillmr.results import manifest
-from spillmr.results.destination import Destination
+from spillmr.results.publishing.destination import Destination
 from tests.engine.faults import COUNTS, LATE, LINES, write_job
 from tests.running import run, write
 from tests.support import cli

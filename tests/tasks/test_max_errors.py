@@ -8,7 +8,7 @@ import pytest
 import spillmr
 from spillmr.engine.stage_run import StageRun
 from spillmr.errors import InputError, JobError, OutputError
-from spillmr.results.destination import Destination
+from spillmr.results.publishing.destination import Destination
 from tests.running import run, write
 from tests.support import cli
 

@@ -19,9 +19,9 @@ from spillmr.inputs.reading import (
     changed_reading,
 )
 from spillmr.inputs.recognition import format_to_read, recognise
-from spillmr.results.destination import is_marked
 from spillmr.results.generation import Generation
 from spillmr.results.manifest import is_result, read_manifest
+from spillmr.results.publishing.destination import is_marked
 from spillmr.system import fs
 from spillmr.system.files import file_system_of, kind_at
 

@@ -6,9 +6,9 @@ import sys
 from dataclasses import dataclass
 
 from spillmr.errors import SpillmrError, UsageError
-from spillmr.results.access import inherit_access
 from spillmr.results.generation import Generation
 from spillmr.results.manifest import EXTENSIONS, is_result, names_on_disk, read_manifest
+from spillmr.results.publishing.access import inherit_access
 from spillmr.system import fs
 from spillmr.system.compression import SUFFIXES
 from spillmr.system.local_files import retire
