@@ -120,6 +120,8 @@ KEYS_MEASURED = 4
 """In each stride of pairs."""
 LIMIT_PER_STRIDE = 512
 """A share is 128 of a collector's limits, so a stride of 32 KiB keys takes half of it."""
+LONGEST_UNMEASURED_TEXT = 32
+"""Such a value weighs little more than a number, and adding its length would take 20 ns."""
 MOST_UNROLLED_ITEMS = 32
 """A longer tuple or dict gets no loop of its own."""
 MOST_UNROLLED_ALTERNATIVES = 4

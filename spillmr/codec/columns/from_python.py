@@ -231,11 +231,16 @@ def text_column(texts: list[Any]) -> Column:
     """A string column; `TypeError` if any is not text. Joining is quicker than Arrow's own way."""
     if len(texts) == 1:  # It may be very long, and joining makes three copies.
         return buffers.one_value(str.encode(texts[0], "utf-8", "surrogatepass")).view(pa.string())
-    data = ("\0".join(texts) + "\0").encode("utf-8", "surrogatepass")
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
-    if len(ends) != len(texts):
+    marks = np.flatnonzero(np.frombuffer(_joined("\0", texts), np.uint8) == 0)
+    if len(marks) != len(texts) - 1:
         return _scalar_column(list(map(str.__str__, texts)), str)
-    return buffers.drop_last_byte(buffers.ending_at(data, ends + 1)).view(pa.string())
+    data = _joined("", texts)  # Quicker than taking the marks out.
+    ends = np.append(marks - np.arange(len(marks)), len(data))
+    return buffers.ending_at(data, ends).view(pa.string())
+
+
+def _joined(separator: str, texts: list[str]) -> bytes:
+    return separator.join(texts).encode("utf-8", "surrogatepass")
 
 
 def constant_column(value: Any, size: int) -> Column:

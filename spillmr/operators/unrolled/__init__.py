@@ -6,10 +6,11 @@ copied, scanned or transposed later, and a job may change a value once it has yi
 
     for pair in pairs:
         key, value = pair
-        if type(value) is not tuple or len(value) != 2: return again(...)
-        value_0, value_1 = value
+        if type(value) is not tuple: return again(...)
+        try: value_0, value_1 = value
+        except ValueError: return again(...)
         if type(value_0) is not int or type(value_1) is not str: return again(...)
-        size += len(value_1)
+        if len(value_1) > 32: size += len(value_1)
         keys.append(key); value_0s.append(value_0); value_1s.append(value_1)
         if size > limit: break
 """

@@ -50,6 +50,10 @@ class Body(msgspec.Struct):
     def misfit_if(self, condition: str, indent: str = "") -> None:
         self.lines.append(f"{indent}if {condition}: return again(pair, key, value)")
 
+    def misfit_on(self, errors: str, statement: str) -> None:
+        """Quicker than a test beforehand, since `try` costs nothing."""
+        self.lines += [f"try: {statement}", f"except {errors}: return again(pair, key, value)"]
+
 
 def _check_pair(name: str, body: Body, indent: str = "") -> None:
     """Where the value is text, the pair must not be one such as "ab", which also unpacks."""
@@ -133,12 +137,12 @@ class Scalar(Shape, frozen=True):
         body.kept.append(name)
         if self.kind in TEXT:
             _check_pair(name, body)
-        self.check(name, body)
+        self.check(name, body, "", tuning.LONGEST_UNMEASURED_TEXT)
 
-    def check(self, name: str, body: Body, indent: str = "") -> None:
+    def check(self, name: str, body: Body, indent: str, unmeasured: int) -> None:
         body.misfit_if(f"type({name}) is not {body.constant(self.kind)}", indent)
         if self.kind in TEXT and body.measures:
-            body.lines.append(f"{indent}size += len({name})")
+            body.lines.append(f"{indent}if len({name}) > {unmeasured}: size += len({name})")
 
     def objects(self, lists: Lists, count: int) -> Iterable[Any]:
         return next(lists)
@@ -159,7 +163,7 @@ class ListOf(Shape, frozen=True):
         body.misfit_if(f"type({name}) is not list or len({name}) > {longest}")
         if isinstance(self.item, Scalar):
             body.lines.append(f"for item in {name}:")
-            self.item.check("item", body, " ")
+            self.item.check("item", body, " ", 8)  # Each counts as 8 anyway.
             body.lines.append(f"size += 8 * len({name})")
         else:
             body.misfit_if(f"(more := fixed_size({name})) < 0")
@@ -195,8 +199,7 @@ class Fields(Shape, frozen=True):
         if record and record.is_tuple and record.has_dict:
             body.misfit_if(f"{name}.__dict__")
         if issubclass(self.kind, tuple | list):
-            body.misfit_if(f"len({name}) != {len(variables)}")
-            body.lines.append(f"{', '.join(variables)}, = {name}")
+            body.misfit_on("ValueError", f"{', '.join(variables)}, = {name}")
         elif record:
             self._write_attributes(name, variables, record.has_dict, body)
         else:
@@ -210,14 +213,12 @@ class Fields(Shape, frozen=True):
             body.misfit_if(f"len(state) != {len(variables)}")
         names = map(body.constant, self.names)
         found = (f"state[{each}]" if in_dict else f"getattr({name}, {each})" for each in names)
-        body.lines += [
-            "try: " + "; ".join(map("{} = {}".format, variables, found)),
-            "except (KeyError, AttributeError): return again(pair, key, value)",
-        ]
+        statement = "; ".join(map("{} = {}".format, variables, found))
+        body.misfit_on("(KeyError, AttributeError)", statement)
 
     def _write_entries(self, name: str, variables: list[str], body: Body) -> None:
-        body.misfit_if(f"len({name}) != {len(variables)}")
-        body.lines.append(f"{', '.join(f'{each}_name' for each in variables)}, = {name}")
+        names = ", ".join(f"{each}_name" for each in variables)
+        body.misfit_on("ValueError", f"{names}, = {name}")
         for variable, expected in zip(variables, map(body.constant, self.names), strict=True):
             found = f"{variable}_name"
             differs = f"type({found}) is not str or {found} != {expected}"
