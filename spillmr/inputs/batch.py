@@ -12,6 +12,7 @@ from spillmr.codec.columns import Values, to_column, to_python
 from spillmr.codec.user_columns import for_job
 from spillmr.inputs.places import Place, Reject
 from spillmr.inputs.splits import Limits
+from spillmr.job.lookups import Paths
 
 
 class Batch(msgspec.Struct):
@@ -39,10 +40,15 @@ class ReadRequest(msgspec.Struct):
     """The memory of the task's worker, of which a reader may take a part; 0 outside a task."""
     scratch: str = ""
     """Where a reader may keep files while the task runs."""
-    looked_up: frozenset[str] | None = None
-    """The only names that a mapper can look up in a row, so that its dicts need hold no others."""
+    paths: Paths | None = None
+    """All that a mapper can look up in a row: names, each with those inside its value."""
     inputs_read: set[str] = set()
     """Those that had records which `Input.where` left out. Such an input is not empty."""
+
+    @property
+    def looked_up(self) -> frozenset[str] | None:
+        """The only names that a mapper's dicts need hold."""
+        return None if self.paths is None else frozenset(path[0] for path in self.paths)
 
 
 def record_batch(columns: Sequence[Column], names: Sequence[str], size: int) -> pa.RecordBatch:

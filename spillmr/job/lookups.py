@@ -5,7 +5,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+Paths: TypeAlias = frozenset[tuple[str, ...]]
 
 _REACH_LOCALS = frozenset(
     {"locals", "vars", "eval", "exec", "query", "f_locals", "breakpoint", "set_trace"}
@@ -18,9 +20,10 @@ class _Step(NamedTuple):
     argument: Any
 
 
-def names_looked_up(mapper: Callable[..., Any]) -> frozenset[str] | None:
+def paths_looked_up(mapper: Callable[..., Any]) -> Paths | None:
     """The names, if all it does with its record is `row["name"]` and `row.get("name", ...)`.
 
+    Each comes with any names that are then looked up in its value, as in `row["item"]["price"]`.
     Anything else gives None, as does bytecode that a later Python spells in another way.
     """
     function = mapper.__func__ if inspect.ismethod(mapper) else mapper
@@ -30,7 +33,7 @@ def names_looked_up(mapper: Callable[..., Any]) -> frozenset[str] | None:
 
 
 @lru_cache(64)
-def _looked_up(code: CodeType, position: int) -> frozenset[str] | None:
+def _looked_up(code: CodeType, position: int) -> Paths | None:
     if position >= code.co_argcount or not _REACH_LOCALS.isdisjoint(code.co_names):
         return None
     row, steps = code.co_varnames[position], _steps(code)
@@ -39,8 +42,8 @@ def _looked_up(code: CodeType, position: int) -> frozenset[str] | None:
     uses = [
         at for at, step in enumerate(steps) if type(step.argument) is list and row in step.argument
     ]
-    names = [name for at in uses if (name := _name_in(steps[at : at + 5])) is not None]
-    return frozenset(names) if len(names) == len(uses) else None
+    paths = [_path_in(steps[at + 1 :]) if steps[at].operation == "LOAD" else () for at in uses]
+    return frozenset(paths) if all(paths) else None
 
 
 def _steps(code: CodeType) -> list[_Step]:
@@ -67,14 +70,14 @@ def _steps(code: CodeType) -> list[_Step]:
     return steps
 
 
-def _name_in(steps: Sequence[_Step]) -> str | None:
-    """The name that these steps look up in the variable that they start with."""
+def _path_in(steps: Sequence[_Step]) -> tuple[str, ...]:
+    """The names that these steps look up in turn, from the value that was loaded before them."""
     match steps:
-        case [("LOAD", _), ("LOAD_CONST", str(name)), ("SUBSCRIPT", _), *_]:
-            return name
-        case [("LOAD", _), ("ATTRIBUTE", "get"), ("LOAD_CONST", str(name)), *rest]:
-            return name if _ends_the_call(rest) else None
-    return None
+        case [("LOAD_CONST", str(name)), ("SUBSCRIPT", _), *rest]:
+            return name, *_path_in(rest)
+        case [("ATTRIBUTE", "get"), ("LOAD_CONST", str(name)), *rest]:
+            return (name,) if _ends_the_call(rest) else ()
+    return ()
 
 
 def _ends_the_call(steps: Sequence[_Step]) -> bool:

@@ -25,7 +25,7 @@ from spillmr.inputs.reading import Reading, StepFile
 from spillmr.inputs.records import read_batches, step_batches
 from spillmr.inputs.splits import Limits
 from spillmr.job.calls import Guarded, Mapper, running
-from spillmr.job.lookups import names_looked_up
+from spillmr.job.lookups import paths_looked_up
 from spillmr.job.names import no_such_column
 from spillmr.operators.bad_records import Failure, Sieve, cause_of, failure_of, is_bad_record
 from spillmr.operators.collect import Collector, pairs_from_job
@@ -143,7 +143,7 @@ class _MapTask:
         columnar, budget = mapper.columnar, self._work.budget
         function = self._work.stage.mappers[reading.input_name].function
         # A job that is being tried out may well be looked at in a debugger.
-        looked_up = None if columnar or self._work.sampling else names_looked_up(function)
+        paths = None if columnar or self._work.sampling else paths_looked_up(function)
         block = budget.input_block(columnar, json=reading.format == "jsonl")
         # Such rows are cut as columns, and then made a slice at a time.
         if not columnar and reading.format in ("csv", "tsv") and not reading.partition:
@@ -151,7 +151,7 @@ class _MapTask:
         limits = Limits(4 * KIB if self._work.sampling else block, budget.record)
         seen, scratch = self._report.fields_seen, self._work.storage.scratch
         reject, read = self._log.reject, self._report.inputs_read
-        return ReadRequest(columnar, limits, reject, seen, budget.share, scratch, looked_up, read)
+        return ReadRequest(columnar, limits, reject, seen, budget.share, scratch, paths, read)
 
     def _step_batches(self, output: StepOutput, mapper: Mapper) -> Iterator[tuple[Batch, float]]:
         storage, before, file = self._work.storage, output.rows_before, output.file

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from spillmr.job.lookups import names_looked_up
+from spillmr.job.lookups import paths_looked_up
 
 
 def mapper_of(body):
@@ -25,7 +25,21 @@ def mapper_of(body):
     ],
 )
 def test_constant_names_are_found(body, names):
-    assert names_looked_up(mapper_of(body)) == set(names)
+    assert {path[0] for path in paths_looked_up(mapper_of(body))} == set(names)
+
+
+@pytest.mark.parametrize(
+    ("body", "paths"),
+    [
+        ('yield row["a"]["b"]["c"], row["a"].get("d", 0)', ["abc", "ad"]),
+        ('yield row["a"][0]["b"], row["c"][path], row["d"].get(path)', "acd"),
+        ('yield (path or row["a"])["b"], row["c"]["d" if path else "e"]', "ac"),
+        ('row["a"]["b"] += 1; row["c"]["d"] = 1; del row["e"]["f"]', "ace"),
+        ('yield (item := row["a"])["b"], item', "a"),
+    ],
+)
+def test_a_path_goes_on_only_while_its_object_cannot_be_seen(body, paths):
+    assert paths_looked_up(mapper_of(body)) == set(map(tuple, paths))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +75,7 @@ def test_constant_names_are_found(body, names):
     ],
 )
 def test_any_other_use_needs_every_cell(body):
-    assert names_looked_up(mapper_of(body)) is None
+    assert paths_looked_up(mapper_of(body)) is None
 
 
 def test_only_a_function_or_a_method_with_its_own_argument_is_read():
@@ -72,6 +86,6 @@ def test_only_a_function_or_a_method_with_its_own_argument_is_read():
         def starred(self, *arguments):
             yield arguments[1]["a"]
 
-    assert names_looked_up(Owner().method) == {"a"}
-    assert names_looked_up(Owner().starred) is None
-    assert names_looked_up(functools.partial(Owner.method, None)) is None
+    assert paths_looked_up(Owner().method) == {("a",)}
+    assert paths_looked_up(Owner().starred) is None
+    assert paths_looked_up(functools.partial(Owner.method, None)) is None

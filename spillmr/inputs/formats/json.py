@@ -15,7 +15,7 @@ from spillmr.inputs.boundaries import Lines as LineGrammar
 from spillmr.inputs.conversion.columns import are_marked
 from spillmr.inputs.formats.json_fields import Convert, Fields, every_field, values_by_field
 from spillmr.inputs.formats.json_layout import fields_by_layout
-from spillmr.inputs.formats.json_objects import AS_VALUES, Lines, Record, objects_in
+from spillmr.inputs.formats.json_objects import AS_TEXTS, Lines, Record, objects_in, values_of
 from spillmr.inputs.formats.lines import terminated, with_plain_endings
 from spillmr.inputs.places import Place
 from spillmr.inputs.reading import InputFile, Reading
@@ -30,11 +30,14 @@ def json_batches(text: Text, request: ReadRequest) -> Iterator[Batch]:
     file, lines = text.first.file, _lines_of(text.data)
     reading = file.reading
     if not request.columnar:
-        records, causes = objects_in(lines, AS_VALUES)
+        # A folder's value is checked against the record's, whether or not the mapper looks.
+        wanted = None if reading.partition else request.paths
+        records, causes = objects_in(lines, values_of(wanted))
         place = _places(text, 0, len(records), causes, request)
 
         def names_in(record: int) -> list[str]:
-            return list(records[record])
+            line = np.delete(np.arange(len(lines.ends)), list(causes))[record]
+            return list(objects_in(lines.part(line, line + 1), AS_TEXTS)[0][0])
 
         if reading.missing:
             _empty_the_marked(records, reading.missing)

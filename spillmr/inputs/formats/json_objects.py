@@ -3,8 +3,9 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import msgspec
 import numpy as np
@@ -13,6 +14,7 @@ from spillmr.codec import bitmaps, buffers
 from spillmr.codec.buffers import Numbers
 from spillmr.codec.delimited import NEWLINE
 from spillmr.inputs.formats.json_depth import TOO_DEEP, any_too_deep, is_too_deep
+from spillmr.job.lookups import Paths
 from spillmr.system import tuning
 
 Record: TypeAlias = dict[str, Any]
@@ -118,3 +120,22 @@ def _lenient_texts(line: bytes) -> RawRecord:
 
 AS_VALUES = Decoding(msgspec.json.Decoder(dict), _lenient_values)
 AS_TEXTS = Decoding(msgspec.json.Decoder(RawRecord), _lenient_texts)
+
+
+@lru_cache(16)
+def values_of(paths: Paths | None) -> Decoding:
+    """As `AS_VALUES`, but fields that are off these paths need only be checked, and not made."""
+    if paths is None:
+        return AS_VALUES
+    return Decoding(msgspec.json.Decoder(_object_with(paths)), _lenient_values)
+
+
+def _object_with(paths: Collection[tuple[str, ...]]) -> Any:
+    """A record with something else in the place of an inner object is left to `lenient`."""
+    fields: dict[str, Any] = {}
+    for name in sorted({path[0] for path in paths}):
+        inner = [path[1:] for path in paths if path[0] == name]
+        fields[name] = _object_with(inner) | None if all(inner) else Any
+    if not all(map(str.isascii, fields)):  # msgspec is only sure to match such names.
+        return dict
+    return TypedDict("fields", fields, total=False)  # type: ignore[operator]
