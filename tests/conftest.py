@@ -4,6 +4,8 @@ import pytest
 from spillmr.system import tuning
 from spillmr.system.budget import Budget
 
+pytest_plugins = ["tests.cloud"]
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

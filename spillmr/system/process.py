@@ -14,7 +14,7 @@ from types import FrameType
 from typing import NoReturn
 
 from spillmr.errors import Interrupted
-from spillmr.system import orphans, tuning, unneeded
+from spillmr.system import objects, orphans, tuning, unneeded
 from spillmr.system.fs import libc
 from spillmr.system.units import MIB
 
@@ -32,6 +32,7 @@ _FOR_LIBRARIES = {
     "NUMPY_MADVISE_HUGEPAGE": "0",  # Huge pages would round memory up.
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # Its Parquet code ignores `set_memory_pool`.
+    "TOKIO_WORKER_THREADS": "2",  # obstore's, which would be one for each core in every worker.
 }
 
 _ours: set[str] = set()
@@ -121,6 +122,7 @@ def _watch(parent: int) -> None:
 def become_main() -> None:
     """Call before the job is loaded."""
     before_imports()
+    objects.forking_process = os.getpid()
     _stop_on_signals()
     orphans.mark_this_process()
 

@@ -368,6 +368,16 @@ WRITE_BACK_BYTES = 8 * MIB
 CACHED_WRITTEN_BYTES = 48 * MIB
 """The end of such a file that is left in the page cache. An estimate."""
 
+# Object stores.
+REQUEST_RETRIES = 10
+FIRST_BACKOFF_SECONDS = 0.05
+"""Each pause is up to twice the one before."""
+REQUESTS_IN_FLIGHT = 32
+"""Of one process, when they are small."""
+UPLOAD_PART = 5 * MIB
+"""The least that S3 takes."""
+PARTS_IN_FLIGHT = 2
+
 
 class Countdown:
     """Rests a shortcut that did not pay for some turns, after which it gets another trial.

@@ -1,0 +1,4 @@
+"""Object stores and web servers. `store` is the way in; `urls` is all that a local job imports."""
+
+forking_process: int | None = None
+"""The process that will fork workers, and so must leave its requests to a `helper`."""

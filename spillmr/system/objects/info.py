@@ -1,0 +1,20 @@
+"""What a store says of an object."""
+
+import errno
+from typing import NamedTuple
+
+
+class ObjectInfo(NamedTuple):
+    url: str
+    size: int
+    etag: str
+    modified: float
+    """Seconds since 1970 by the server's clock. Only a listing may have fractions."""
+
+
+class ObjectChangedError(OSError):
+    """The object is no longer the one whose ETag a read gave."""
+
+
+def changed(url: str) -> ObjectChangedError:
+    return ObjectChangedError(errno.ESTALE, "it changed while it was being read", url)
