@@ -40,22 +40,25 @@ def positions(octets: Numbers) -> Numbers:
 
 def after_each(bitmap: Numbers) -> Numbers:
     """The position after each set bit."""
-    octets = bitmap.view(np.uint8)
     sample = bitmap[:: len(bitmap) // 512 + 1].copy()
-    if (count(sample) - np.count_nonzero(sample.view(np.uint8))) * 4 > len(sample):
+    sampled = count(sample)
+    if (sampled - np.count_nonzero(sample.view(np.uint8))) * 4 > len(sample):
         return positions(moved_on(bitmap).view(np.uint8))
-    # Few octets have two bits, so find each one's first, and fit the others in afterwards.
-    after = np.flatnonzero(octets != 0)
-    found = octets.take(after)
+    # Take the widest units that seldom have two bits. Find each one's first, then fit the rest in.
+    size = next((n for n in (8, 4, 2) if np.count_nonzero(sample.view(f"u{n}")) == sampled), 1)
+    units, shift = bitmap.view(f"u{size}"), size.bit_length() + 2
+    filled = np.flatnonzero(units != 0)
+    found = units.take(filled, mode="wrap")
     borrowed = found - 1
-    after <<= 3
+    after = np.left_shift(filled, shift, out=filled)
     after += np.bitwise_count(found ^ borrowed)
     found &= borrowed
-    if not len(rows := np.flatnonzero(found != 0)):
+    if not found.max(initial=0):
         return after
-    bits = positions(found.take(rows))
-    rows = rows.take(bits >> 3)
-    return np.insert(after, rows + 1, (after.take(rows) - 1 & ~7) + (bits & 7) + 1)
+    rows = np.flatnonzero(found != 0)
+    bits = positions(found.take(rows).view(np.uint8))
+    rows, within = rows.take(bits >> shift), 8 * size - 1
+    return np.insert(after, rows + 1, (after.take(rows) - 1 & ~within) + (bits & within) + 1)
 
 
 def set_before(bitmap: Numbers, places: Numbers) -> Numbers:
@@ -71,7 +74,7 @@ def set_before(bitmap: Numbers, places: Numbers) -> Numbers:
 def windows(bitmap: Numbers, places: Numbers) -> Numbers:
     """The 64 bits from each of these places."""
     words, shifts = places >> 6, (places & 63).view(np.uint64)
-    low, high = bitmap.take(words), bitmap[1:].take(words)
+    low, high = bitmap.take(words, mode="wrap"), bitmap[1:].take(words, mode="wrap")
     low >>= shifts
     high <<= np.subtract(64, shifts, out=shifts)
     low |= high
@@ -90,6 +93,7 @@ def between_pairs(bitmap: Numbers) -> Numbers:
     inside, moved = bitmap.copy(), np.empty_like(bitmap)
     for shift in (1, 2, 4, 8, 16, 32):
         inside ^= np.left_shift(inside, shift, out=moved)
-    odd = np.bitwise_xor.accumulate(inside >> 63)
-    inside[1:] ^= -odd[:-1]
+    # A word with an odd number of bits inverts all the words after it.
+    signs = np.right_shift(inside.view(np.int64), 63, out=moved.view(np.int64))
+    inside[1:] ^= np.bitwise_xor.accumulate(signs, out=signs)[:-1].view(np.uint64)
     return inside

@@ -160,24 +160,38 @@ def load_words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
 
 
 def unmasked_words(data: Numbers, starts: Numbers | range) -> Numbers:
-    """The 8 bytes from each start as a big-endian number. Bytes past the data are arbitrary."""
-    if len(data) < 8:
-        data = np.concatenate([data, np.zeros(8, np.uint8)])
-    last = len(data) - 8
-    unaligned: Numbers = np.ndarray((last + 1,), "V8", data, strides=(1,))
+    """The 8 bytes from each start as a big-endian number. Past the data, they are zeros."""
+    return records_at(data, starts, 8).view(">u8").astype(np.uint64)
+
+
+def records_at(data: Numbers, starts: Numbers | range, size: int) -> Numbers:
+    """A copy of the `size` bytes from each start, as one item. Past the data, they are zeros.
+
+    Numpy gathers 32 bytes as quickly as 2, and evenly spaced ones several times as quickly.
+    """
+    if len(data) < size:
+        data = np.append(data, np.zeros(size, np.uint8))
+    last, everywhere = len(data) - size, _at_every_byte(data, size)
     if isinstance(starts, range):
-        inside = unaligned[starts.start : starts.stop : starts.step].view(">u8")
-        words = np.empty(len(starts), np.uint64)
-        words[: len(inside)] = inside
+        inside = everywhere[starts.start : starts.stop : starts.step]
+        records = np.empty(len(starts), inside.dtype)
+        records[: len(inside)] = inside
         if len(inside) < len(starts):
-            words[len(inside) :] = unmasked_words(data, np.array(starts[len(inside) :]))
-        return words
+            records[len(inside) :] = records_at(data, np.array(starts[len(inside) :]), size)
+        return records
     if starts.max(initial=0) <= last:
-        return unaligned[starts.astype(np.intp, copy=False)].view(">u8").astype(np.uint64)
-    words = unaligned[np.minimum(starts, last, dtype=np.intp)].view(">u8").astype(np.uint64)
-    late = np.flatnonzero(starts > last)
-    words[late] <<= (np.minimum(starts[late] - last, 7) * 8).astype(np.uint64)
-    return words
+        return everywhere[starts.astype(np.intp, copy=False)]
+    records, late = (
+        everywhere[np.minimum(starts, last, dtype=np.intp)],
+        np.flatnonzero(starts > last),
+    )
+    end = np.append(data[last:], np.zeros(size, np.uint8))
+    records[late] = _at_every_byte(end, size)[np.minimum(starts[late] - last, size)]
+    return records
+
+
+def _at_every_byte(data: Numbers, size: int) -> Numbers:
+    return np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
 
 
 def leading_bytes(lengths: Numbers) -> Numbers:
@@ -196,12 +210,37 @@ def holds_any(column: Column, wanted: bytes) -> bool:
     return False
 
 
+def is_ascii(data: bytes) -> bool:
+    """Numpy is twice as fast as `isascii` on a long text, but does not stop at the first byte."""
+    head = data[: tuning.BYTES_WORTH_NUMPY]
+    if len(head) == len(data) or not head.isascii():
+        return head.isascii()
+    return bool(np.frombuffer(data, np.uint8).max() < 0x80)
+
+
 def is_utf8(column: Column) -> bool:
+    is_long = len(column) == 1 and len(data := bytes_of(column)) >= tuning.BYTES_WORTH_NUMPY
+    if is_long and _has_only_pairs(data):
+        return True
     try:
         column.view(pa.binary()).cast(pa.string())
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def _has_only_pairs(data: Numbers) -> bool:
+    """Whether it is UTF-8 in characters of one or two bytes, as most alphabets are.
+
+    Among ASCII, Arrow takes twice as long to check those.
+    """
+    for start in range(0, len(data), tuning.BYTES_IN_CACHE):
+        some = data[start : start + tuning.BYTES_IN_CACHE + 1]
+        if some.max() >= 0xE0 or (some - 0xC0).min() < 2:  # C0 and C1 start no character.
+            return False
+        if ((some[:-1] >= 0xC0) != (some[1:].view(np.int8) < -0x40)).any():
+            return False
+    return bool(data[-1] < 0xC0 and not 0x80 <= data[0] < 0xC0)
 
 
 def prepend(prefix: bytes, column: Column) -> Column:

@@ -17,10 +17,12 @@ from spillmr.codec.words import every_other
 from spillmr.system import tuning
 
 NEWLINE, TAB = b"\n\t"
+_END = 1 << 32
+"""A cell's start and its end are worked on as the halves of one integer. This is 1 in the end."""
 
 
 def count_byte(data: bytes, byte: int) -> int:
-    if len(data) < 10_000:
+    if len(data) < tuning.BYTES_WORTH_NUMPY:
         return data.count(byte)
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
 
@@ -66,6 +68,17 @@ def _without(text: Numbers, unwanted: Numbers) -> Numbers:
     edges = np.empty(2 * len(after) + 2, np.int32)
     edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, after - 1, after, len(text)
     return buffers.bytes_of(buffers.between(text, edges))
+
+
+def _side_by_side(lows: Numbers, highs: Numbers, added: Numbers | int) -> Numbers:
+    """`lows + highs * _END + added`. Narrow numbers are paired first, and then widened as one."""
+    size = min(lows.itemsize, 4)
+    pairs = np.left_shift(highs, 8 * size, dtype=np.int64 if size == 4 else f"u{2 * size}")
+    pairs += lows
+    if size < 4:
+        pairs = pairs.view(f"u{size}").astype(np.int32).view(np.int64)
+    pairs += added
+    return pairs
 
 
 def _is_dense(raw: Numbers, delimiters: bytes) -> bool:
@@ -136,28 +149,38 @@ class Grid:
 
     def _is_regular(self) -> bool:
         """Takes the marks that are in quotes off the bitmaps."""
-        returns: Any = self._bitmaps.pop(ord("\r")) if self._has_returns else np.uint64(0)
-        framing: Any = np.uint64(0)
-        if self._has_quotes:
-            quotes = self._bitmaps.pop(ord('"'))
-            inside = bitmaps.between_pairs(quotes)
-            self.has_quoted_newlines = bool((self._newlines & inside).any())
-            outside, opening = ~inside, quotes & inside
-            self._marks, self._newlines = self._marks & outside, self._newlines & outside
-            if self._has_returns:
-                returns &= outside
-            after_closing, cell_starts = map(bitmaps.moved_on, (quotes & outside, self._marks))
-            cell_starts[0] |= 1
-            doubled = opening & after_closing
-            self._has_doubled_quotes = bool(doubled.any())
-            # A quote opens at a cell's start and closes at its end, or else is one of a pair.
-            stray = (opening ^ after_closing) & ~(cell_starts & opening | self._marks | returns)
-            if inside[-1] or stray.any():
-                return False
-            framing = quotes ^ doubled if self._has_doubled_quotes else quotes
-        if self._has_quotes or self._has_returns:
-            self._framing = framing | returns if self._has_returns else framing
-        return not (self._has_returns and (bitmaps.moved_on(returns) & ~self._newlines).any())
+        returns: Any = self._bitmaps.pop(ord("\r")) if self._has_returns else None
+        if self._has_quotes and not self._heed(self._bitmaps.pop(ord('"')), returns):
+            return False
+        if returns is None:
+            return True
+        self._framing = returns if self._framing is None else self._framing | returns
+        return not (bitmaps.moved_on(returns) & ~self._newlines).any()
+
+    def _heed(self, quotes: Numbers, returns: Numbers | None) -> bool:
+        """Whether each quote opens a cell, closes one, or is one of a pair inside it."""
+        inside = bitmaps.between_pairs(quotes)
+        self.has_quoted_newlines = bool((self._newlines & inside).max())
+        if self.has_quoted_newlines:
+            self._newlines = self._newlines & ~inside
+        # What is neither a mark nor quoted is bare. No quote may be next to a bare byte.
+        not_bare = self._marks | inside
+        self._marks = not_bare ^ inside
+        not_bare |= quotes
+        may_open, after_quotes = bitmaps.moved_on(not_bare), bitmaps.moved_on(quotes)
+        may_open[0] |= 1
+        if returns is not None:
+            returns &= ~inside
+            not_bare |= returns
+        may_open &= quotes
+        not_bare &= after_quotes
+        if inside[-1] or (may_open != quotes).any() or (not_bare != after_quotes).any():
+            return False
+        doubled = np.bitwise_and(after_quotes, quotes, out=after_quotes)
+        doubled &= inside
+        self._has_doubled_quotes = bool(doubled.max())
+        self._framing = quotes ^ doubled if self._has_doubled_quotes else quotes
+        return True
 
     @cached_property
     def _line_starts(self) -> Numbers:
@@ -169,6 +192,17 @@ class Grid:
     @property
     def line_ends(self) -> Numbers:
         return self._line_starts[1:]
+
+    @cached_property
+    def _line_lengths(self) -> Numbers:
+        """In the narrowest type, as are the *offsets* of cells from their line's start."""
+        lengths = self.line_ends - self._line_starts[:-1]
+        return lengths.astype(np.min_scalar_type(lengths.max(initial=0)))
+
+    @cached_property
+    def _first_marks(self) -> Numbers:
+        """The 64 bits of `_marks` from each line's start."""
+        return bitmaps.windows(self._marks, self._line_starts[:-1])
 
     @cached_property
     def _starts(self) -> Numbers:
@@ -199,7 +233,10 @@ class Grid:
     def _width(self) -> int:
         """The number of cells in every line, or 0 if they differ."""
         if not self._is_dense:
-            widths = self._firsts[1:] - self._firsts[:-1]
+            if self._line_lengths.max(initial=0) <= 64:
+                widths = np.bitwise_count(self._first_marks << 64 - self._line_lengths)
+            else:
+                widths = self._firsts[1:] - self._firsts[:-1]
             return int(widths[0]) if len(widths) and (widths == widths[0]).all() else 0
         starts, lines = self._listed
         width, left_over = divmod(len(starts) - 1, lines)
@@ -213,9 +250,8 @@ class Grid:
     def cells(self) -> Column:
         """All of them, row after row."""
         if self._has_quotes or self._has_returns:
-            return self._copied(
-                self._edges(self._starts[:-1], self._starts[1:], self._has_quotes, True)
-            )
+            spans = _side_by_side(self._starts[:-1], self._starts[1:], -_END)
+            return self._copied(self._edges(spans, self._has_quotes, True))
         return buffers.drop_last_byte(buffers.binary_from(self._data, self._starts))
 
     def columns(self, positions: Iterable[int], skip_empty: bool = False) -> list[Column]:
@@ -253,13 +289,13 @@ class Grid:
         neighbours = groupby(enumerate(positions), lambda pair: pair[1] - pair[0])
         runs = [[at for _, at in run] for _, run in neighbours]
         bounds = [edge for run in runs for edge in (run[0], run[-1] + 1)]
-        starts = self._starts_of_columns(set(bounds))
+        origins, offsets_of = self._columns_at(set(bounds))
+        starts = {at: origins + offsets_of[at] for at in set(bounds)}
         if self._width in bounds[:-1]:
             text[self.line_ends - 1] = TAB
         if self._framing is not None:
             text, framing = _without(text, self._framing), self._framing
-            wide = {at: starts[at].astype(np.intp, copy=False) for at in bounds}
-            starts = {at: each - bitmaps.set_before(framing, each) for at, each in wide.items()}
+            starts = {at: each - bitmaps.set_before(framing, each) for at, each in starts.items()}
         if bounds == [0, self._width]:
             offsets = np.append(0, starts[self._width])
         else:
@@ -299,66 +335,68 @@ class Grid:
         return heads, buffers.spans(self._data, cuts, self.line_ends - 1)
 
     def _edges_of_columns(self, positions: list[int]) -> Iterator[Numbers]:
-        starts = self._starts_of_columns({at + more for at in positions for more in (0, 1)})
-        last = max(positions, default=0)
-        # Quotes are often in a few columns, such as a comment at the end.
-        quoted = self._has_quotes and (len(positions) < 3 or self._quotes_before(starts[last + 1]))
-        return (
-            self._edges(starts[at], starts[at + 1], quoted, at == self._width - 1)
-            for at in positions
+        origins, offsets = self._columns_at({at + more for at in positions for more in (0, 1)})
+        quoted = self._has_quotes and (
+            len(positions) < 2 or self._quotes_before(origins, offsets[max(positions) + 1])
         )
+        shifts = origins * (_END + 1) - _END
+        for at in positions:
+            spans = _side_by_side(offsets[at], offsets[at + 1], shifts)
+            yield self._edges(spans, quoted, at == self._width - 1)
 
-    def _quotes_before(self, stops: Numbers) -> bool:
-        """Whether any line may have a quote before its stop."""
+    def _quotes_before(self, origins: Numbers | int, offsets: Numbers) -> bool:
+        """Whether any line may have a quote before there. Often only a comment at its end has."""
         assert self._framing is not None
-        starts = self._line_starts[:-1]
-        if (lengths := stops - starts).max() > 64:
+        if isinstance(origins, int) or offsets.max() > 64 or ord('"') in self._raw[: offsets[0]]:
             return True
-        ahead = bitmaps.windows(self._framing, starts)
-        return bool((ahead << (64 - lengths).view(np.uint64)).any())
+        return bool((bitmaps.windows(self._framing, origins) << 64 - offsets).max())
 
-    def _starts_of_columns(self, positions: set[int]) -> dict[int, Numbers]:
-        """In each line. The column after the last starts where the line ends."""
-        width, starts = self._width, {0: self._line_starts[:-1], self._width: self.line_ends}
+    def _columns_at(self, positions: set[int]) -> tuple[Numbers | int, dict[int, Numbers]]:
+        """Where these cells of each line start: from that line's start, or else from 0.
+
+        The column after the last starts where the line ends.
+        """
+        width, starts = self._width, self._line_starts[:-1]
         inner = positions - {0, width}
         if (
-            inner
-            and not self._is_dense
-            and len(self.line_ends) >= tuning.LINES_FOR_A_STEP * max(inner)
+            not self._is_dense
+            and len(starts) >= tuning.LINES_FOR_A_STEP * max(inner, default=0)
+            and (offsets := self._stepped_to(inner))
         ):
-            starts |= self._stepped_to(inner)
-        for at in inner - starts.keys():
-            starts[at] = self._starts[at::width]
-        return starts
+            return starts, offsets
+        return 0, {0: starts, width: self.line_ends} | {at: self._starts[at::width] for at in inner}
 
-    def _stepped_to(self, positions: set[int]) -> dict[int, Numbers]:
-        """Where these cells of each line start, as far as no cell is longer than 64 bytes."""
-        found, at, starts = {}, 0, self._line_starts[:-1]
-        while at < max(positions):
-            origins, ahead = starts, bitmaps.windows(self._marks, starts)
-            reach = min(at + int(np.bitwise_count(ahead).min()), max(positions))
-            if reach == at:
-                break
-            while at < reach:
-                at, borrowed = at + 1, ahead - 1
+    def _stepped_to(self, positions: set[int]) -> dict[int, Numbers] | None:
+        """The offsets of these cells in each line. None if one on the way is over 64 bytes."""
+        lengths, at, last = self._line_lengths, 0, max(positions, default=0)
+        found = {0: np.zeros_like(lengths), self._width: lengths}
+        while at < last:
+            if at:
+                ahead = bitmaps.windows(self._marks, self._line_starts[:-1] + found[at])
+            else:
+                ahead = self._first_marks.copy()
+            counts, borrowed, first = np.bitwise_count(ahead), np.empty_like(ahead), at
+            if (reach := min(at + int(counts.min()), last)) == at:
+                return None
+            for at in range(first + 1, reach + 1):
+                # Taking 1 away clears the lowest bit, and sets as many as stood below it.
+                np.subtract(ahead, 1, out=borrowed)
                 if at in positions or at == reach:
-                    found[at] = starts = origins + np.bitwise_count(ahead ^ borrowed)
-                ahead &= borrowed  # Clears the lowest bit.
+                    found[at] = found[first] + (
+                        np.bitwise_count(borrowed) + (at - first + 1) - counts
+                    )
+                if at < reach:
+                    ahead &= borrowed
         return found
 
-    def _edges(
-        self, starts: Numbers, nexts: Numbers, may_be_quoted: bool, may_end_lines: bool
-    ) -> Numbers:
+    def _edges(self, spans: Numbers, may_be_quoted: bool, may_end_lines: bool) -> Numbers:
         """A cell's start, its end, the next one's start and so on, without quotes."""
-        # Each start and its end are the halves of one integer.
-        pairs = np.left_shift(nexts, 32, dtype=np.int64)
-        pairs += starts
-        pairs -= 1 << 32
+        edges = spans.view(np.int32)
         if self._has_returns and may_end_lines:
-            pairs -= (self._raw.take(nexts - 2) == ord("\r")) * (1 << 32)
-        if may_be_quoted and (quoted := self._raw.take(starts) == ord('"')).any():
-            pairs -= (True if quoted.all() else quoted) * ((1 << 32) - 1)
-        return pairs.view(np.int32)
+            spans -= (self._raw.take(edges[1::2] - 1) == ord("\r")) * _END
+        if may_be_quoted and (quoted := self._raw.take(edges[::2]) == ord('"')).any():
+            spans -= (True if quoted.all() else quoted) * (_END - 1)
+        return edges
 
     def _copied(self, edges: Numbers) -> Column:
         cells = buffers.between(self._data, edges)

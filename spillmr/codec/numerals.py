@@ -254,17 +254,23 @@ def magnitude(integers: Numbers) -> int:
 
 def to_integers(column: Column, missing: int) -> Numbers | None:
     """Ints, decimals without their point, or times as their ticks: as int64, if they fit."""
-    if (stored := _stored_integers(column)) is None:
+    integers = narrow_integers(column, missing)
+    return None if integers is None else integers.astype(np.int64, copy=False)
+
+
+def narrow_integers(column: Column, missing: int) -> Numbers | None:
+    """The same, but perhaps in a narrower type, which needs no copy."""
+    if (integers := _stored_integers(column)) is None:
         return None
     fits = None
-    if stored.ndim == 2:
-        stored, fits = stored[:, 0], stored[:, 1] == stored[:, 0] >> 63
-    elif stored.dtype == np.uint64:
-        fits = stored <= _INT64_MAX
-    integers = stored.astype(np.int64, copy=False)
+    if integers.ndim == 2:
+        integers, fits = integers[:, 0], integers[:, 1] == integers[:, 0] >> 63
+    elif integers.dtype == np.uint64:
+        integers, fits = integers.view(np.int64), integers <= _INT64_MAX
     if column.null_count:
         valid = column.is_valid().to_numpy(zero_copy_only=False)
-        integers, fits = np.where(valid, integers, missing), None if fits is None else fits | ~valid
+        integers = np.where(valid, integers, np.int64(missing))
+        fits = None if fits is None else fits | ~valid
     return integers if fits is None or fits.all() else None
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
+from spillmr.system import tuning
 
 MOST_DIGITS = 18
 """Any number of so many digits fits an int64."""
@@ -51,10 +52,8 @@ class Spans(NamedTuple):
 
     def starts_with(self, byte: int) -> bool:
         """Whether any of a sample of the cells does."""
-        some = slice(None, None, len(self.starts) // 101 + 1)
-        return bool(
-            (Spans(self.data, self.starts[some], self.lengths[some]).words(1) == byte).any()
-        )
+        some = self.starts[:: len(self.starts) // 101 + 1]
+        return bool(len(self.data)) and byte in self.data.take(some, mode="clip").tobytes()
 
     def words(self, size: int = 8) -> Numbers:
         """Each cell's first `size` bytes: 1, 2, 4 or 8. Those past its end are arbitrary."""
@@ -65,7 +64,7 @@ class Spans(NamedTuple):
     def padded(self, width: int) -> Numbers:
         """A row of so many 8-byte words for each cell: its first bytes, and then zeros."""
         lengths, masks = self.lengths, _masks(width)
-        shortest, longest = int(lengths.min()), int(lengths.max())
+        shortest, longest = int(lengths.min(initial=8)), int(lengths.max(initial=0))
         if width == 1 == longest:
             rows = self.words(1).astype(np.uint64)[:, None]
         else:
@@ -77,22 +76,16 @@ class Spans(NamedTuple):
         return rows
 
     def _records(self, size: int) -> Numbers:
-        """Numpy gathers a record of 32 bytes as quickly as one of 2."""
-        data, starts = self.data, self.starts
-        if len(data) < size:
-            data = np.append(data, np.zeros(size, np.uint8))
-        last = len(data) - size
-        if starts.max(initial=0) <= last:
-            return _at_every_byte(data, size)[starts]
-        late = np.flatnonzero(starts > last)
-        records = _at_every_byte(data, size)[np.minimum(starts, last)]
-        end = np.append(data[last:], np.zeros(size, np.uint8))
-        records[late] = _at_every_byte(end, size)[np.minimum(starts[late] - last, size)]
-        return records
+        return buffers.records_at(self.data, _as_a_range(self.starts), size)
 
 
-def _at_every_byte(data: Numbers, size: int) -> Numbers:
-    return np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
+def _as_a_range(starts: Numbers) -> Numbers | range:
+    """If they are evenly spaced, as the cells of one width in a plain column are."""
+    if len(starts) >= tuning.FEW_VALUES and (step := int(starts[1] - starts[0])) > 0:
+        even = range(starts[0], starts[0] + step * len(starts), step)
+        if starts[-1] == even[-1] and (starts[1:] - starts[:-1] == step).all():
+            return even
+    return starts
 
 
 @cache
@@ -136,6 +129,9 @@ class Digits(NamedTuple):
 def read_digits(cells: Spans, point: int, signed: bool = True) -> Digits:
     """`point` is the byte that stands before the decimals. Unless `signed`, `-1` is unread."""
     data, starts, lengths = cells
+    if lengths.max(initial=0) > _LONGEST_READ:
+        lengths = np.minimum(lengths, _LONGEST_READ + 1 + signed)
+    lengths = lengths.astype(np.int8)
     if signed:
         negative = cells.words(1) == ord("-")
         starts, lengths = starts + negative, lengths - negative
@@ -171,45 +167,50 @@ def _unsigned(cells: Spans, longest: int, point: int, even: bool = False) -> _Un
             cells._replace(lengths=cells.lengths[:1]) if even else cells, size, point
         )
     data, starts, lengths = cells
-    before = np.maximum(lengths - 8, 0)
+    is_long = lengths > 8
+    before = (lengths - 8) * is_long
     values, tail, unread = _in_one_word(Spans(data, starts + before, lengths - before), 8, point)
-    heads = Spans(data, starts, before)
-    head, head_tail, head_unread = _unsigned(heads, min(longest - 8, 16), point)
-    has_point = tail > 0
-    factors = 10**8 - has_point * np.int32(10**8 - 10**7)
+    rows = np.flatnonzero(is_long) if 4 * np.count_nonzero(is_long) < len(starts) else slice(None)
+    heads = Spans(data, starts[rows], before[rows])
+    head, head_tail, wrong = _unsigned(heads, min(longest - 8, 16), point)
+    has_point = (tail if isinstance(tail, int) else tail[rows]) > 0
     if longest > MOST_DIGITS:
-        limits = np.where(has_point, 2**63 // 10**7, 2**63 // 10**8)
-        unread = _either(unread, head >= limits)
-    head *= factors
-    values += head
+        wrong = _either(wrong, head >= np.where(has_point, 2**63 // 10**7, 2**63 // 10**8))
+    head *= 10**8 - has_point * np.int32(10**8 - 10**7)
+    values[rows] += head
     if np.any(head_tail):
-        unread = _either(unread, np.broadcast_to(has_point & (head_tail > 0), len(values)))
-        tail = np.add(tail, head_tail + (head_tail > 0) * np.int8(8), dtype=np.int8)
-    return values, tail, _either(unread, head_unread)
+        wrong = _either(wrong, np.broadcast_to(has_point & (head_tail > 0), len(head)))
+        tail = np.full(len(values), tail, np.int8)
+        tail[rows] += head_tail + (head_tail > 0) * np.int8(8)
+    if wrong is not None:
+        unread = np.zeros(len(values), bool) if unread is None else unread
+        unread[rows] |= wrong
+    return values, tail, unread
 
 
 def _in_one_word(cells: Spans, size: int, point: int) -> _Unsigned:
     words = cells.words(size)
-    ones = int.from_bytes(b"\1" * size)
+    octets, ones = words.view(np.uint8), int.from_bytes(b"\1" * size)
     words ^= ones * ord("0")
     # What follows a cell is pushed out, and zeros come in before it.
-    words <<= (8 * size - 8 * cells.lengths).astype(words.dtype)
+    words <<= (8 * (size - cells.lengths)).view(np.uint8)
     tail: Numbers | int = 0
     unread = None
-    if words.view(np.uint8).max(initial=0) > 9:
-        # Bit 4 is now set in a point or a comma, and clear in a digit.
-        points = words & (ones << 4)
+    if octets.max(initial=0) > 9:
+        points = (octets == point ^ ord("0")).view(words.dtype)  # With 1 in a point's byte.
         if (points == points[0]).all():
             points = points[:1]
-        points >>= 4
-        below = points - (points != 0)
-        words ^= points * (point ^ ord("0"))
-        if (wrong := (words & (points * 0xFF)) | (points & below)).any():
-            unread = wrong != 0
-        if words.view(np.uint8).max() > 9:
-            unread = _either(unread, ((words + ones * 0x76) | words) & (ones << 7) != 0)
-        words += (words & below) * 0xFF  # The digits before the point move into its place.
-        tails = (np.bitwise_count(~(points - 1)) >> 3).view(np.int8)
+        has_point = points != 0
+        below = points - has_point
+        words ^= (points.view(np.uint8) * (point ^ ord("0"))).view(words.dtype)
+        if (second_points := np.bitwise_and(points, below, out=points)).max():
+            unread = np.broadcast_to(second_points, len(words)) != 0
+        if octets.max() > 9:
+            unread = _either(unread, (octets > 9).view(words.dtype) != 0)
+        moved = words & below  # The digits before the point move into its place.
+        moved *= 0xFF
+        words += moved
+        tails = ((size - (np.bitwise_count(below) >> 3)) * has_point).view(np.int8)
         tail = int(tails[0]) if len(tails) == 1 else tails
     return _added_up(words), tail, unread
 

@@ -299,9 +299,11 @@ FRAME_PIECE_ROWS = 1 << 16
 
 # CSV and JSON Lines. Those without a figure are estimates.
 
+BYTES_WORTH_NUMPY = 16 * KIB
+"""Python searches or counts fewer in the time that numpy's calls take."""
 BYTES_SAMPLED_FOR_DELIMITERS = 2048
-LONGEST_LISTED_LINE = 48
-"""Measured, listing against stepping: 22 to 33 ns for lines of 15 bytes, and 68 to 66 for 50."""
+LONGEST_LISTED_LINE = 24
+"""Measured, listing against stepping: 27 to 37 ns for lines of 8 bytes, and level from 15 to 32."""
 LINES_FOR_A_STEP = 32
 """With fewer lines for each cell that is stepped over, numpy's calls cost more than they save."""
 FEW_JSON_CELLS = 1 << 16

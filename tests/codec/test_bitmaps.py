@@ -5,7 +5,7 @@ from spillmr.codec import bitmaps
 
 
 @pytest.mark.parametrize("size", [0, 1, 63, 64, 65, 300_000])
-@pytest.mark.parametrize("density", [0.001, 0.02, 0.5, 1])
+@pytest.mark.parametrize("density", [0.0005, 0.002, 0.005, 0.02, 0.5, 1])
 def test_a_bitmap_answers_as_a_mask_does(size, density):
     mask = np.random.default_rng(size).random(size) < density
     (bitmap,) = bitmaps.where_equal(mask.view(np.uint8), b"\1")

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -22,3 +24,21 @@ def test_pieces_are_joined_row_by_row(rows):
     assert joined.to_pylist() == [b"<" + number * 2 + b"\0>" for number in numbers]
     empty = pa.array([b""] * rows)
     assert buffers.join([empty, empty]).to_pylist() == [b""] * rows
+
+
+def test_a_long_text_is_utf8_if_python_says_so(monkeypatch):
+    monkeypatch.setattr("spillmr.system.tuning.BYTES_WORTH_NUMPY", 1)
+    monkeypatch.setattr("spillmr.system.tuning.BYTES_IN_CACHE", 2)
+    for data in map(bytes, product(b"a\x80\xbf\xc1\xc2\xdf\xe1", repeat=4)):
+        is_valid = data.decode(errors="ignore").encode() == data
+        assert buffers.is_utf8(buffers.one_value(data)) == is_valid
+        assert buffers.is_ascii(data) == data.isascii()
+
+
+@pytest.mark.parametrize("data", [b"", b"abc", bytes(range(1, 50))])
+@pytest.mark.parametrize("size", [2, 8, 32])
+def test_records_end_in_zeros_past_the_data(data, size):
+    starts = range(1, 60, 3)
+    expected = b"".join(data[at : at + size].ljust(size, b"\0") for at in starts)
+    for given in (starts, np.array(starts, np.int32)):
+        assert buffers.records_at(np.frombuffer(data, np.uint8), given, size).tobytes() == expected

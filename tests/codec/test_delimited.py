@@ -59,12 +59,14 @@ def test_lines_that_only_average_the_width_are_no_grid():
 @pytest.mark.parametrize("alphabet", ["ab", "a,", 'a,"', 'a,"\r\n'])
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
-@pytest.mark.parametrize(("width", "longest"), [(1, 3), (2, 3), (2, 20), (7, 3), (7, 30), (4, 90)])
+@pytest.mark.parametrize(
+    ("width", "longest"), [(1, 3), (2, 3), (2, 20), (7, 3), (7, 30), (4, 90), (12, 50)]
+)
 def test_quoted_cells_are_cut_as_they_were_written(alphabet, quoting, ending, width, longest):
     rng = random.Random(width)
     table = [
         ["".join(rng.choices(alphabet, k=rng.randrange(longest))) for _ in range(width)]
-        for _ in range(300)
+        for _ in range(400)
     ]
     lines = []
     for row in table:

@@ -72,6 +72,25 @@ def test_numbers_are_read_as_decimal_reads_them(longest, places, odd):
         )
 
 
+@pytest.mark.parametrize("width", [1, 7, 10, 17])
+def test_many_numbers_of_one_width_are_read_to_the_last(width):
+    numbers = [random.Random(row).randrange(10**width) for row in range(1200)]
+    cells = pa.array([f"{number:0{width}}" for number in numbers])
+    assert Numerals(cells[3:], "n").units.tolist() == numbers[3:]
+
+
+@pytest.mark.parametrize("long", ["123456789", "1.23456789", "1234567.891", "1.2345678.9", "x" * 9])
+@pytest.mark.parametrize("short", [["7"], ["0.25"], ["7", "0.25", "?"]])
+def test_a_few_long_numbers_are_read_among_short_ones(long, short):
+    cells = [*short * 9, long, *short]
+    if bad := [row for row, cell in enumerate(cells) if not NUMERAL.fullmatch(cell)]:
+        with pytest.raises(BadCells) as failure:
+            Numerals(pa.array(cells), "n")
+        assert failure.value.rows.tolist() == bad
+    else:
+        assert to_python(Numerals(pa.array(cells), "n").decimals()[0]) == list(map(Decimal, cells))
+
+
 @pytest.mark.parametrize("longest", [1, 2, 4, 8, 12, 30])
 def test_every_cell_that_is_no_number_is_named(longest):
     rng = random.Random(longest)

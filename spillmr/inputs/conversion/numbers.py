@@ -60,7 +60,8 @@ def with_notation(batch: pa.RecordBatch, notation: Notation) -> pa.RecordBatch:
 
 
 def notation_in(batch: pa.RecordBatch) -> Notation:
-    return Notation(*json.loads((batch.schema.metadata or {}).get(_METADATA, b"[]")))
+    marks = (batch.schema.metadata or {}).get(_METADATA)
+    return Notation(*json.loads(marks)) if marks else Notation()
 
 
 def exact_numbers(found: Numerals, name: str, kind: pa.DataType) -> Column:

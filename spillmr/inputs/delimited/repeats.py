@@ -22,6 +22,8 @@ from spillmr.system import tuning
 
 _AROUND_A_NAME = b' \t"\\\r\n'
 _NOT_ASCII = bytes(range(128, 256))
+_PROBES = 0, -3, 2, -5, -2, -8, -13
+"""Bytes of a row, from its start or from its end, where numbers tend to be."""
 
 
 def rows_without_data(
@@ -39,12 +41,13 @@ def rows_without_data(
         empty = np.array([n for n, row in enumerate(rows) if not row.strip(blank)], np.intp)
         suspects = list(compress(count(), map(headers.may_be, rows))) if dialect.headers else []
     else:
-        firsts = buffers.bytes_of(records).take(buffers.offsets_of(records)[:-1])
-        empty = np.flatnonzero((firsts <= ord(" ")) | (firsts == dialect.delimiter))
+        alike, firsts = headers.alike(records)
+        empty = alike[(firsts <= ord(" ")) | (firsts == dialect.delimiter)]
         if len(empty):
             pattern = f"^[\\x{dialect.delimiter:02x} \\r\\n]*$"
             empty = empty[as_numpy(pc.match_substring_regex(buffers.take(records, empty), pattern))]
-        suspects = headers.suspects(data, records, firsts).tolist() if dialect.headers else []
+        is_worth_a_look = dialect.headers and len(alike)
+        suspects = headers.suspects(data, records, alike).tolist() if is_worth_a_look else []
     repeated = []
     for row in suspects:
         if (in_order := headers.in_order(records[row].as_py())) is None:
@@ -60,7 +63,7 @@ def rows_without_data(
 
 
 class _Headers:
-    """Rules rows out by length, a few bytes and a sum of all, and only then cuts them."""
+    """Rules rows out by a few bytes, their length and a sum of all, and only then cuts them."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
@@ -80,6 +83,8 @@ class _Headers:
             seconds = list(start[1:].lower() + start[1:].upper()) or slice(None)
             self._may_open[start[0], seconds] = True
         self._may_start = self._may_open.any(axis=1)
+        self._passed = dict.fromkeys(_PROBES, 0.0)
+        """The share of the rows that each probe let through when it last came first."""
         self._weights = np.frombuffer(bytes(range(256)).lower(), np.uint8).astype(np.uint32) ** 4
         self._weights[128:] = 1  # Another case has other bytes, but as many.
         self._weights[list(around)] = 0
@@ -98,21 +103,39 @@ class _Headers:
         is_short = self._shortest <= len(record) <= LONGEST_HEADER
         return is_short and not record.translate(None, self._alphabet)
 
-    def suspects(self, text: bytes, records: Column, firsts: Numbers) -> Numbers:
+    def alike(self, records: Column) -> tuple[Numbers, Numbers]:
+        """The rows in which a few bytes are as in a header or a blank row, and their first bytes.
+
+        Only one probe meets every row. It is the one that has done best on this file's.
+        """
         data, offsets = buffers.bytes_of(records), buffers.offsets_of(records)
-        longest = self._longest + self._quotes * (b'"' in text)
-        if any(space in text for space in b" \t" if space != self._dialect.delimiter):
-            rows = np.flatnonzero(self._may_start.take(firsts))
-        else:
-            rows = np.flatnonzero(np.diff(offsets) <= longest)
-            rows = rows[self._may_start.take(firsts.take(rows))]
-        seconds = data.take(offsets.take(rows) + 1, mode="clip")
-        rows = rows.compress(self._may_open.take(firsts.take(rows).astype(np.intp) << 8 | seconds))
-        # Each row's last bytes, where numbers tend to be. A short row's may be its first again.
-        for back in (3, 5, 2, 8, 13):
-            if len(rows):
-                places = np.maximum(offsets[1:].take(rows) - back, offsets.take(rows))
-                rows = rows.compress(self._may_hold.take(data.take(places)))
+        starts, ends, rows = offsets[:-1], offsets[1:], None
+        for probe in sorted(self._passed, key=self._passed.__getitem__):
+            if probe < 0:
+                places = np.maximum(ends + probe, starts)
+            else:
+                places = np.minimum(starts + probe, ends - 1) if probe else starts
+            allowed = self._may_hold if probe else self._may_start
+            left = np.flatnonzero(allowed.take(data.take(places, mode="clip"), mode="clip"))
+            if rows is None:
+                self._passed[probe] = round(len(left) / len(starts), 1)
+            rows = left if rows is None else rows.take(left)
+            starts, ends = starts.take(left), ends.take(left)
+            if not len(rows):
+                break
+        assert rows is not None
+        return rows, data.take(starts)
+
+    def suspects(self, text: bytes, records: Column, rows: Numbers) -> Numbers:
+        """Of the rows that are `alike`."""
+        data, offsets = buffers.bytes_of(records), buffers.offsets_of(records)
+        starts = offsets.take(rows)
+        firsts, seconds = data.take(starts), data.take(starts + 1, mode="clip")
+        rows = rows.compress(self._may_open.take(firsts.astype(np.intp) << 8 | seconds))
+        spaces = b" \t".replace(bytes([self._dialect.delimiter]), b"")
+        if 32 * len(rows) > len(records) and not any(space in text for space in spaces):
+            longest = self._longest + self._quotes * (b'"' in text)
+            rows = rows.compress(offsets[1:].take(rows) - offsets.take(rows) <= longest)
         if not len(rows):
             return rows
         step = max(tuning.BYTES_IN_CACHE * len(records) // len(data), 1)
