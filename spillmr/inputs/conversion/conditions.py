@@ -89,7 +89,8 @@ class Condition(NamedTuple):
         if _is_encoded(cells) and len(cells.dictionary) <= len(cells) // 2:
             with contextlib.suppress(BadCells, InputError):  # Perhaps in a value that no row has.
                 found = self.holds(cells.dictionary, notation, empty_is_missing)
-                return _filled(found.take(cells.indices.fill_null(0).to_numpy()), cells)
+                codes = cells.indices.fill_null(0) if cells.null_count else cells.indices
+                return _filled(found.take(codes.to_numpy()), cells)
         if not self.is_text:
             if is_number(kind):
                 return self._of_typed_numbers(in_plain_layout(cells))
@@ -253,4 +254,5 @@ def _equal(cells: Spans, value: bytes) -> Numbers:
 
 
 def _filled(found: Numbers, cells: Column) -> Numbers:
-    return found & as_numpy(cells.is_valid()) if cells.null_count else found
+    has_nulls = cells.null_count or (_is_encoded(cells) and cells.dictionary.null_count)
+    return found & as_numpy(cells.is_valid()) if has_nulls else found

@@ -198,3 +198,9 @@ def test_a_row_group_that_its_statistics_rule_out_is_not_read(cells, value):
     assert ids_where("t.parquet", f"c={value}") == [2]
     with pytest.raises(InputError, match="Parquet"):
         ids_where("t.parquet", f"c<={value}")
+
+
+def test_a_null_among_a_dictionarys_entries_meets_no_condition():
+    cells = pa.array(["a", None, "b"]).dictionary_encode(null_encoding="encode")
+    found = Condition.parse("k!=a").holds(cells, Notation(), empty_is_missing=False)
+    assert found.tolist() == [False, False, True]
