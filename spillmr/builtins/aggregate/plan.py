@@ -64,11 +64,16 @@ class Plan:
             self._kind_of_numbers(name, files, found) for name, found in _types(files, self.numeric)
         ]
         self._check_numbers(files)
-        self.partials = list(dict.fromkeys(p for of in self.asked for p in self.partials_of(of)))
         names = [key.column for key in self.keys if not key.period] + self.distinct
         compared = dict(zip(names, key_types((files, names)), strict=True))
+        self.distinct_texts = [n for n in self.distinct if compared[n].type == pa.string()]
+        """Their short cells are counted apart, as integers."""
+        self.partials = list(dict.fromkeys(p for of in self.asked for p in self.partials_of(of)))
         self.read: list[tuple[str, Any]] = [
-            *((name, WALL_CLOCK if period else compared[name]) for name, period in self.keys),
+            *(
+                (name, _clock(files, name) if period else compared[name])
+                for name, period in self.keys
+            ),
             *((name, compared[name]) for name in self.distinct),
             *((name, None) for name in self.texts),
             *zip(self.numeric, kinds, strict=True),
@@ -119,6 +124,8 @@ class Plan:
     def partials_of(self, asked: Of) -> list[Of]:
         if asked.operation == "mean":
             return [Of("sum", asked.column), Of("present", asked.column)]
+        if asked.operation == "count_distinct" and asked.column in self.distinct_texts:
+            return [asked, Of("count_short", asked.column)]
         is_of_numerals = asked.operation in _ON_NUMBERS and asked.column not in self.stored
         return [asked, Of("places", asked.column)] if is_of_numerals else [asked]
 
@@ -196,6 +203,12 @@ def _types(files: list[InputInfo], names: list[str]) -> list[tuple[str, list[pa.
             if kind != pa.null() or file.kind == "step":
                 own[shuffled_type(kind)] = None
     return [(name, list(own)) for name, own in zip(names, found, strict=True)]
+
+
+def _clock(files: list[InputInfo], name: str) -> Any:
+    """Stored dates are days already."""
+    are_dates = all(file.types_of([name])[0] == pa.date32() for file in files)
+    return pa.date32() if files and are_dates else WALL_CLOCK
 
 
 def is_number(kind: pa.DataType) -> bool:

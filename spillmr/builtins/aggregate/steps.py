@@ -27,6 +27,7 @@ from spillmr.columns import (
     BadCells,
     Column,
     Numerals,
+    Spans,
     as_text,
     lengths_of,
     means,
@@ -38,7 +39,7 @@ from spillmr.columns import (
 )
 
 _FOLDS: dict[str, Any] = {"min": Min, "max": Max, "min_text": Min, "max_text": Max, "places": Max}
-_FOLDS["count_distinct"] = CountDistinct
+_FOLDS |= dict.fromkeys(("count_distinct", "count_short"), CountDistinct)
 _SOURCES = {"min_text": "text", "max_text": "text"} | dict.fromkeys(
     ("sum", "min", "max", "median", "quantile"), "numbers"
 )
@@ -88,17 +89,33 @@ class _Folding(Job):
         yield as_keys(keys or [np.zeros(len(batch), np.int64)]), self._values(batch)
 
     def _values(self, batch: pa.RecordBatch) -> tuple[Any, ...]:
-        plan, known = self._plan, {Of("count"): 1}
+        ones = pa.array(np.ones(len(batch), np.int8))
+        plan, known = self._plan, {Of("count"): ones}
         for at, name in enumerate(plan.distinct, len(plan.keys)):
-            known[Of("count_distinct", name)] = self._filled(_decoded(batch.column(at)))
+            cells = batch.column(at)
+            if name in plan.distinct_texts:
+                known[Of("count_short", name)], cells = self._short_and_long(cells)
+            known[Of("count_distinct", name)] = self._filled(_decoded(cells))
         first_text = len(plan.keys) + len(plan.distinct)
         for at, name in enumerate(plan.texts, first_text):
             known[Of("text", name)] = self._filled(as_text(without_nan(batch.column(at))))
         for name, (numbers, places) in self._all_numbers(batch, first_text + len(plan.texts)):
             known |= {Of("numbers", name): numbers, Of("places", name): places}
             if Of("present", name) in self._sources:
-                known[Of("present", name)] = _present(numbers)
+                known[Of("present", name)] = _present(numbers, ones)
         return tuple(known[each] for each in self._sources) or (None,)
+
+    def _short_and_long(self, cells: Column) -> tuple[Column, Column]:
+        """Texts of one word, as that integer, which is far quicker to compare; and the others."""
+        spans = Spans.of(cells)
+        words, lengths = spans.padded(1), spans.lengths
+        is_short = (lengths > 0) & (lengths <= 8)
+        if is_short.all() and np.count_nonzero(words.view(np.uint8)) == lengths.sum():
+            return pa.array(words.view(np.int64)[:, 0]), pa.nulls(len(cells))
+        # A NUL could not be told from the zeros that pad a word.
+        is_short &= np.bitwise_count((words.view(np.uint8) != 0).view(np.uint64))[:, 0] == lengths
+        longer = cells.take(pa.array(np.arange(len(cells)), mask=is_short))
+        return pa.array(words.view(np.int64)[:, 0], mask=~is_short), longer
 
     def _filled(self, cells: Column) -> Column:
         if not self._plan.empty_is_missing or cells.type != pa.string():
@@ -167,6 +184,8 @@ class _Folding(Job):
     def _value(self, asked: Of, known: dict[Of, Column]) -> Column:
         """A figure, though not as it is to be spelt."""
         first, *more = (known[partial] for partial in self._plan.partials_of(asked))
+        if asked.operation == "count_distinct" and more:
+            return pc.add(first, more[0])
         return means(first, more[0]) if asked.operation == "mean" else first
 
     def _figure(self, asked: Of, known: dict[Of, Column]) -> Column | list[Any]:
@@ -185,9 +204,13 @@ def _decoded(column: Column) -> Column:
 
 def _period_numbers(times: Column, period: str) -> Column:
     missing = times.is_null().to_numpy(zero_copy_only=False) if times.null_count else None
-    ticks = times.view(pa.int64())
-    unit = np.timedelta64(1, "h" if period == "hour" else "D") // np.timedelta64(1, times.type.unit)
-    numbers = (ticks.fill_null(0) if times.null_count else ticks).to_numpy() // int(unit)
+    ticks = times.view(f"int{times.type.bit_width}")
+    numbers = (ticks.fill_null(0) if times.null_count else ticks).to_numpy()
+    if times.type == pa.date32():
+        numbers = np.multiply(numbers, 24 if period == "hour" else 1, dtype=np.int64)
+    else:
+        unit = np.timedelta64(1, "h" if period == "hour" else "D")
+        numbers = numbers // int(unit // np.timedelta64(1, times.type.unit))
     if period in ("year", "month"):
         # The calendar is slow, so it is asked once for each day if those are fewer than the rows.
         first, last = int(numbers.min()), int(numbers.max())
@@ -226,7 +249,7 @@ def _places(cells: Numerals, size: int) -> Column | None:
     return pa.array(places, mask=cells.missing)
 
 
-def _present(numbers: Column | list[Any]) -> Any:
+def _present(numbers: Column | list[Any], ones: Column) -> Any:
     if isinstance(numbers, list):
         return [int(number is not None) for number in numbers]
-    return numbers.is_valid().cast(pa.int64()) if numbers.null_count else 1
+    return numbers.is_valid().cast(pa.int8()) if numbers.null_count else ones

@@ -31,8 +31,15 @@ class Distinct(Gathering):
     def merge(self, states: Column, groups: Groups) -> Column:
         if self._room:  # A reducer's batch is too large for this, so `results` sees to it.
             return super().merge(states, groups)
-        values, sizes = _distinct(flattened(states), owners_of(states, groups), groups.count)
-        return list_column(values(), sizes)
+        return list_column(
+            *self.grouped(flattened(states), owners_of(states, groups), groups.count)
+        )
+
+    def grouped(self, values: Column, owners: Numbers, count: int) -> tuple[Column, Numbers]:
+        if self._room:
+            return super().grouped(values, owners, count)
+        different, sizes = _distinct(values, owners, count)
+        return different(), sizes
 
     def of_lists(self, values: Column, sizes: Numbers) -> Values:
         return pa.array(_distinct(values, np.repeat(np.arange(len(sizes)), sizes), len(sizes))[1])
@@ -76,7 +83,8 @@ def _distinct(values: Column, owners: Numbers, count: int) -> tuple[Callable[[],
     if codes.min() < 0:
         owners, codes = owners[codes >= 0], codes[codes >= 0]
     bits = int(codes.max(initial=0)).bit_length()
-    pairs = owners << bits | codes
+    pairs = owners << bits
+    pairs |= codes
     if count << bits <= 4 * len(pairs):
         seen = np.zeros(count << bits, bool)
         seen[pairs] = True
@@ -84,8 +92,13 @@ def _distinct(values: Column, owners: Numbers, count: int) -> tuple[Callable[[],
     else:
         pairs = pairs.astype(np.int32) if count << bits <= 1 << 31 else pairs
         pairs.sort()
-        pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])[: len(pairs)]].astype(np.intp)
-    return lambda: decoded(pairs & ((1 << bits) - 1)), np.bincount(pairs >> bits, minlength=count)
+        pairs = pairs.compress(np.append(True, pairs[1:] != pairs[:-1])[: len(pairs)])
+    if 16 * count < len(pairs):
+        firsts = pairs.searchsorted(np.arange(count, dtype=pairs.dtype) << bits)
+        sizes = np.diff(firsts, append=len(pairs))
+    else:
+        sizes = np.bincount(pairs >> bits, minlength=count)
+    return lambda: decoded(np.bitwise_and(pairs, (1 << bits) - 1, dtype=np.intp)), sizes
 
 
 def _coded(values: Column, bits: int) -> _Coded:
@@ -99,7 +112,7 @@ def _coded(values: Column, bits: int) -> _Coded:
     if kind in (pa.string(), pa.binary()):
         is_short = buffers.lengths_of(values).max() <= tuning.SHORT_DISTINCT_TEXT
         if is_short and not buffers.holds_any(values, b"\0"):
-            return _by_words(values, bits) or _by_slots(values)
+            return _by_slots(values)
         texts = values.dictionary_encode()
         return texts.indices.to_numpy(), partial(buffers.take, texts.dictionary)
     coded = _as_keys(lambda: encode_elements(values)).dictionary_encode()
@@ -107,25 +120,6 @@ def _coded(values: Column, bits: int) -> _Coded:
     rows[codes] = np.arange(len(codes))
     codes = np.where(codes == pc.index(coded.dictionary, keys.NONE).as_py(), -1, codes)
     return codes, lambda chosen: buffers.take(values, rows.take(chosen))
-
-
-def _by_words(texts: Column, bits: int) -> _Coded | None:
-    """Texts of one word, with no NUL, are their own codes if those lie close enough together."""
-    starts, lengths = buffers.starts_and_lengths(texts)
-    if not 0 < (longest := int(lengths.max())) <= 8:
-        return None
-    unused = 64 - 8 * longest
-    words = buffers.load_words(buffers.bytes_of(texts), starts, lengths)
-    words >>= unused
-    least, kind = words.min(), texts.type
-    if int(words.max() - least).bit_length() > bits:
-        return None
-
-    def decoded(codes: Numbers) -> Column:
-        padded = (codes.astype(np.uint64) + least << unused).astype(">u8")
-        return pa.array(padded.view("S8"), pa.binary()).view(kind)
-
-    return (words - least).astype(np.int64), decoded
 
 
 def _by_slots(values: Column) -> _Coded:

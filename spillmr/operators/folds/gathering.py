@@ -161,8 +161,14 @@ class Gathering(ColumnFold):
     def merge(self, states: Column, groups: Groups) -> Column:
         values, sizes = flattened(states), sizes_of(states)
         if (groups.ids[1:] < groups.ids[:-1]).any():
-            values = buffers.take(values, stable_order(owners_of(states, groups), groups.count))
+            return list_column(*self.grouped(values, owners_of(states, groups), groups.count))
         return list_column(values, groups.reduce(np.add, sizes, 0))
+
+    def grouped(self, values: Column, owners: Numbers, count: int) -> tuple[Column, Numbers]:
+        """What so many groups need of their values, end to end, and how many each has."""
+        if (owners[1:] < owners[:-1]).any():
+            values = buffers.take(values, stable_order(owners, count))
+        return values, np.bincount(owners, minlength=count)
 
     def stays_within(self, states: Column, size: int) -> bool:
         return bool(states.nbytes <= size)

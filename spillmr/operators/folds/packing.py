@@ -14,7 +14,7 @@ import pyarrow as pa
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
 from spillmr.codec.columns import Values, fields_of, tuple_column
-from spillmr.codec.columns.layout import flattened, list_column
+from spillmr.codec.columns.layout import flattened
 from spillmr.codec.numerals import magnitude, to_integers
 from spillmr.operators.folds.gathering import Gathering, sizes_of
 from spillmr.operators.room import Room
@@ -28,8 +28,14 @@ def _kinds(scale: int) -> list[pa.DataType]:
     return [pa.float64(), pa.int32(), pa.int64(), pa.decimal32(9, scale), pa.decimal64(18, scale)]
 
 
-def _packed(values: Column) -> Column | None:
-    """None unless numpy can hold them. There are no nulls."""
+def packed(values: Column, widens: bool) -> Column | None:
+    """One key's values, of which none is null, as a pack if they are worth it and numpy can.
+
+    Packs lose their place among the other values. That would show in which of two equal decimals
+    is found, unless the job `widens`.
+    """
+    if len(values) < tuning.LEAST_PACKED or (pa.types.is_decimal(values.type) and not widens):
+        return None
     kind, scale = values.type, getattr(values.type, "scale", 0)
     if kind == pa.float64():
         place, numbers = 0, values.to_numpy()
@@ -50,9 +56,11 @@ def _unpacked(pack: pa.Buffer) -> Column:
     return pa.Array.from_buffers(kind, len(data) // kind.byte_width, [None, data])
 
 
-def _without_packs(lists: Column) -> Column:
-    offsets = np.zeros(len(lists) + 1, np.int32)
-    packs = pa.ListArray.from_arrays(offsets, pa.nulls(0, pa.binary()))
+def with_packs(lists: Column, packs: Column | None = None) -> Column:
+    """The states that have these lists of numbers, and these lists of packs or none."""
+    if packs is None:
+        offsets = np.zeros(len(lists) + 1, np.int32)
+        packs = pa.ListArray.from_arrays(offsets, pa.nulls(0, pa.binary()))
     return tuple_column([lists, packs], len(lists))
 
 
@@ -63,35 +71,17 @@ class Packing(Gathering):
     """Whether its first packs stay in memory. Not if another fold may need the room."""
 
     def start(self, values: Column) -> Column:
-        return _without_packs(super().start(values))
-
-    def packed(self, values: Column, widens: bool) -> Column | None:
-        """One key's values as one state, if they are worth it.
-
-        Packs lose their place among the other values. That would show in which of two equal
-        decimals is found, unless the job `widens`.
-        """
-        if len(values) < tuning.LEAST_PACKED:
-            return None
-        values = self.prepared(values).drop_null()
-        if not len(values) or (pa.types.is_decimal(values.type) and not widens):
-            return None
-        if (pack := _packed(values)) is None:
-            return None
-        none = values.take(np.zeros(0, int))
-        return tuple_column([list_column(none, [0]), list_column(pack, [1])], 1)
+        return with_packs(super().start(values))
 
     def merge(self, states: Column, groups: Groups) -> Column:
         lists, packs = fields_of(states)
-        lists = super().merge(lists, groups)
-        if not len(flattened(packs)):
-            return _without_packs(lists)
-        return tuple_column([lists, super().merge(packs, groups)], groups.count)
+        packs = super().merge(packs, groups) if len(flattened(packs)) else None
+        return with_packs(super().merge(lists, groups), packs)
 
     def set_aside(self, state: Column, room: Room) -> Column:
         lists, packs = fields_of(state)
         self._unpack(packs, room)
-        return _without_packs(super().set_aside(lists, room))
+        return with_packs(super().set_aside(lists, room))
 
     def _unpack(self, packs: Column, room: Room) -> None:
         if len(packs := flattened(packs)):

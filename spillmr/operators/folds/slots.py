@@ -1,5 +1,6 @@
 """From a batch's keys, as the job yielded them, to their slots in a table, and back."""
 
+import math
 from itertools import count, filterfalse
 
 import numpy as np
@@ -138,8 +139,8 @@ class HashedSlots:
         return sum(coder.odd_rows for coder in self._coders)
 
     def of(self, fields: list[Column]) -> Numbers:
-        if len(fields) == 1 and _repeats_its_dictionary(fields[0]):
-            return self.of([fields[0].dictionary]).take(fields[0].indices.to_numpy())
+        if _repeat_their_dictionaries(fields):
+            return self._of_codes(fields)
         stored = (f.storage if isinstance(f, pa.ExtensionArray) else f for f in fields)
         widest = min(self._limit // (12 * len(fields) * (self.size + len(fields[0]))), WIDEST_PART)
         parts = [
@@ -150,6 +151,19 @@ class HashedSlots:
             self._firsts.append(firsts + self._rows)
         self._rows += len(slots)
         return slots
+
+    def _of_codes(self, fields: list[Column]) -> Numbers:
+        """Each combination of the dictionaries' entries that some row has is looked up once."""
+        sizes = [len(field.dictionary) for field in fields]
+        codes = fields[0].indices.to_numpy().astype(np.intp)
+        for field, size in zip(fields[1:], sizes[1:], strict=True):
+            codes *= size
+            codes += field.indices.to_numpy().astype(np.intp)
+        slots = np.zeros(math.prod(sizes), np.intp)
+        slots[codes] = 1
+        entries = zip(fields, np.unravel_index(used := np.flatnonzero(slots), sizes), strict=True)
+        slots[used] = self.of([field.dictionary.take(own) for field, own in entries])
+        return slots.take(codes)
 
     def in_order(self, slots: Numbers) -> Numbers:
         if self._firsts is None:
@@ -163,9 +177,9 @@ class HashedSlots:
         return [column if column.type == kind else kind.wrap_array(column) for column, kind in both]
 
 
-def _repeats_its_dictionary(column: Column) -> bool:
-    is_encoded = pa.types.is_dictionary(column.type) and not column.null_count
-    return is_encoded and len(column.dictionary) <= len(column) // 2
+def _repeat_their_dictionaries(fields: list[Column]) -> bool:
+    are_encoded = all(pa.types.is_dictionary(f.type) and not f.null_count for f in fields)
+    return are_encoded and math.prod(len(f.dictionary) for f in fields) <= len(fields[0]) // 2
 
 
 class _Texts:
@@ -182,7 +196,7 @@ class _Texts:
         self.nbytes = self.odd_rows = 0
 
     def words(self, column: Column, widest: int) -> Numbers:
-        if _repeats_its_dictionary(column):
+        if _repeat_their_dictionaries([column]):
             return self.words(column.dictionary, widest).take(column.indices.to_numpy(), axis=0)
         cells = Spans.of(column)
         lengths = cells.lengths

@@ -1,6 +1,8 @@
 """One simple fold's state for each slot of a table."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +10,12 @@ import pyarrow as pa
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import DECIMAL_DIGITS
+from spillmr.codec.columns.layout import list_column
 from spillmr.codec.concat import concat
-from spillmr.codec.numerals import from_integers, magnitude, to_integers
+from spillmr.codec.numerals import from_integers, magnitude, narrow_integers
 from spillmr.operators.column_fold import ColumnFold
-from spillmr.operators.folds.packing import Packing
+from spillmr.operators.folds.gathering import Gathering
+from spillmr.operators.folds.packing import Packing, packed, with_packs
 from spillmr.shuffle.rows import Groups
 from spillmr.system import tuning
 
@@ -78,7 +82,7 @@ class _Numbers:
             self._filled[slots] = True
         self._states = grown(self._states, len(rows), self._start)
         with np.errstate(invalid="ignore", over="ignore"):
-            self._operation.at(self._states, slots, values)
+            self._operation.at(self._states, slots, values.astype(self._states.dtype, copy=False))
         return True
 
     def _has_room(self, more: int) -> bool:
@@ -119,7 +123,7 @@ class States:
         self._numbers: _Numbers | None = None
         self._pieces: list[tuple[Numbers, Column]] = []
         self._merged_bytes = self._new_bytes = 0
-        self._is_new, self._merging_pays = True, not isinstance(fold, Packing)
+        self._is_new = True
 
     @property
     def nbytes(self) -> int:
@@ -129,7 +133,7 @@ class States:
 
     def add(self, slots: Numbers, values: Column, rows: Numbers) -> None:
         """`rows` counts each slot's rows before these."""
-        if not (self._add_numbers(slots, values, rows) or self._add_pack(slots, values, rows)):
+        if not self._add_numbers(slots, values, rows):
             self._end_numbers(rows)
             self._add_piece(slots, self._fold.start(values), len(rows))
         self._is_new = False
@@ -156,16 +160,6 @@ class States:
         self._numbers = fresh
         return True
 
-    def _add_pack(self, slots: Numbers, values: Column, rows: Numbers) -> bool:
-        if not (isinstance(self._fold, Packing) and is_one_slot(slots)):
-            return False
-        if (state := self._fold.packed(values, self._widens)) is None:
-            return False
-        self._add_piece(slots[:1].copy(), state, len(rows))
-        # A table's packs become one row, and a reducer must hold a row of every run.
-        self._new_bytes += 3 * state.nbytes
-        return True
-
     def _end_numbers(self, rows: Numbers) -> None:
         if self._numbers:
             slots = np.flatnonzero(rows)
@@ -175,9 +169,7 @@ class States:
     def _add_piece(self, slots: Numbers, states: Column, size: int) -> None:
         self._pieces.append((slots, states))
         self._new_bytes += slots.nbytes + states.nbytes
-        if self._merging_pays and self._new_bytes > max(
-            self._merged_bytes, tuning.STATES_MERGED_AT_ONCE
-        ):
+        if self._new_bytes > max(self._merged_bytes, tuning.STATES_MERGED_AT_ONCE):
             self._merge_pieces(size)
 
     def _merge_pieces(self, size: int) -> None:
@@ -190,10 +182,6 @@ class States:
         numbers[used] = np.arange(len(used))
         merged = self._fold.merge(states, Groups(numbers.take(slots), len(used)))
         self._pieces = [(used, merged)]
-        # Lists of values that seldom repeat are better merged once, when the table is full.
-        self._merging_pays = not pa.types.is_list(merged.type) or (
-            len(merged.values) < tuning.MERGING_STATES_PAYS_BELOW * len(states.values)
-        )
         self._merged_bytes, self._new_bytes = used.nbytes + merged.nbytes, 0
 
     def finish(self, rows: Numbers) -> Callable[[Numbers], Column]:
@@ -202,17 +190,95 @@ class States:
             return lambda slots: numbers.column(slots, rows)
         self._end_numbers(rows)
         self._merge_pieces(len(rows))
-        ((used, states),) = self._pieces
+        return partial(_states_of, *self._pieces[0])
 
-        def states_of(slots: Numbers) -> Column:
-            is_all = np.array_equal(slots, used)
-            return states if is_all else buffers.take(states, used.searchsorted(slots))
 
-        return states_of
+def _states_of(used: Numbers, states: Column, slots: Numbers) -> Column:
+    return states if np.array_equal(slots, used) else buffers.take(states, used.searchsorted(slots))
+
+
+class _Owned:
+    """Values in the order that they came, each with its slot."""
+
+    def __init__(self, widens: bool) -> None:
+        self._widens = widens
+        self._slots: list[Numbers] = [np.zeros(0, np.int32)]
+        self._values: list[Column] = []
+        self.nbytes = self.count = 0
+
+    def add(self, slots: Numbers, values: Column) -> None:
+        if len(values):
+            self._slots.append(slots.astype(np.int32))
+            self._values.append(values)
+            self.nbytes += 4 * len(slots) + values.nbytes
+            self.count += len(values)
+
+    def taken(self) -> tuple[Column, Numbers]:
+        values = concat(self._values, self._widens) if self._values else pa.nulls(0)
+        self._values, self.nbytes, self.count = [], 0, 0
+        slots, self._slots = np.concatenate(self._slots, dtype=np.intp), self._slots[:1]
+        return values, slots
+
+
+class Gathered:
+    """Like `States`, for a fold whose state is a list of values. Those are made only at the end."""
+
+    def __init__(self, fold: Gathering, widens: bool) -> None:
+        self._fold, self._widens = fold, widens
+        self._values, self._packs = _Owned(widens), _Owned(widens)
+        self._thinned_at = math.inf if isinstance(fold, Packing) else tuning.STATES_MERGED_AT_ONCE
+
+    @property
+    def nbytes(self) -> int:
+        """With the copies that grouping makes.
+
+        A table's packs become one row, and a reducer must hold a row of every run.
+        """
+        return 4 * self._values.nbytes + 16 * self._packs.nbytes
+
+    def add(self, slots: Numbers, values: Column, rows: Numbers) -> None:
+        fold, values = self._fold, self._fold.prepared(values)
+        if values.null_count == len(values):
+            return
+        if values.null_count:
+            valid = np.flatnonzero(values.is_valid().to_numpy(zero_copy_only=False))
+            slots, values = slots.take(valid), buffers.take(values, valid)
+        may_pack = isinstance(fold, Packing) and is_one_slot(slots)
+        if may_pack and (pack := packed(values, self._widens)) is not None:
+            self._packs.add(slots[:1], pack)
+            return
+        self._values.add(slots, values)
+        if self._values.nbytes > self._thinned_at:
+            self._thin(len(rows))
+
+    def _thin(self, size: int) -> None:
+        """Values that seldom repeat are better grouped once, when the table is full."""
+        before = self._values.count
+        values, sizes = self._fold.grouped(*self._values.taken(), size)
+        self._values.add(np.repeat(np.arange(size), sizes), values)
+        pays = len(values) < tuning.MERGING_STATES_PAYS_BELOW * before
+        least = tuning.STATES_MERGED_AT_ONCE if pays else math.inf
+        self._thinned_at = self._values.nbytes + max(self._values.nbytes, least)
+
+    def finish(self, rows: Numbers) -> Callable[[Numbers], Column]:
+        used = np.flatnonzero(rows)
+
+        def lists_of(owned: _Owned) -> Column:
+            values, sizes = self._fold.grouped(*owned.taken(), len(rows))
+            return list_column(values, sizes.take(used))
+
+        states = lists_of(self._values)
+        if isinstance(self._fold, Packing):
+            states = with_packs(states, lists_of(self._packs) if self._packs.count else None)
+        return partial(_states_of, used, states)
+
+
+def states_for(fold: ColumnFold, widens: bool) -> States | Gathered:
+    return Gathered(fold, widens) if isinstance(fold, Gathering) else States(fold, widens)
 
 
 def _as_numbers(values: Column, operation: np.ufunc) -> tuple[pa.DataType, Numbers | None]:
-    """The type of the states, and the values as int64 or float64 if numpy may fold them."""
+    """The type of the states, and the values as integers or float64 if numpy may fold them."""
     kind, types, is_sum = values.type, pa.types, operation is np.add
     if types.is_floating(kind):
         floats = values.cast(pa.float64()).fill_null(0.0).to_numpy()
@@ -222,12 +288,12 @@ def _as_numbers(values: Column, operation: np.ufunc) -> tuple[pa.DataType, Numbe
         is_odd = np.isnan(floats.max()) or floats.view(np.int64).min() == _INT64.min
         return kind, None if is_odd else floats
     if not is_sum:
-        return kind, to_integers(values, 0)
+        return kind, narrow_integers(values, 0)
     if types.is_decimal(kind):
-        return pa.decimal128(DECIMAL_DIGITS, kind.scale), to_integers(values, 0)
+        return pa.decimal128(DECIMAL_DIGITS, kind.scale), narrow_integers(values, 0)
     if types.is_boolean(kind):
-        return pa.int64(), to_integers(values.cast(pa.int64()), 0)
-    return pa.int64(), to_integers(values, 0) if types.is_integer(kind) else None
+        return pa.int64(), narrow_integers(values.cast(pa.int8()), 0)
+    return pa.int64(), narrow_integers(values, 0) if types.is_integer(kind) else None
 
 
 def _rescaled(
@@ -237,5 +303,5 @@ def _rescaled(
     if pa.types.is_decimal(target) and (pa.types.is_decimal(kind) or pa.types.is_integer(kind)):
         shift, digits = target.scale - getattr(kind, "scale", 0), min(target.precision, 18)
         if 0 <= shift <= digits and magnitude(numbers) * 10**shift < 10**digits:
-            return target, numbers * 10**shift
+            return target, np.multiply(numbers, 10**shift, dtype=np.int64)
     return kind, numbers

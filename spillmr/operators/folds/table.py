@@ -25,7 +25,7 @@ from spillmr.operators.folds.slots import (
     integers_and_ranges,
     value_type,
 )
-from spillmr.operators.folds.states import States, grown, is_one_slot
+from spillmr.operators.folds.states import grown, is_one_slot, states_for
 from spillmr.system import tuning
 
 
@@ -87,7 +87,7 @@ class FoldTable:
         self._clear()
 
     def _clear(self) -> None:
-        self._states = [States(fold, self._widens) for fold in self._folds]
+        self._states = [states_for(fold, self._widens) for fold in self._folds]
         self._rows, self._added = np.zeros(0, np.int64), 0
 
     def add(self, keys: Values, values: Values) -> None:

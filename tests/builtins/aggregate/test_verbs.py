@@ -111,3 +111,25 @@ def test_after_a_join():
 def test_mistakes(asked, message):
     with pytest.raises(UsageError, match=message):
         run(Aggregate(**asked), write("t.csv", "k,n\na,1\n"))
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize("longer", [[], ["123456789", "a\0", "\0", "a\0b", ""]])
+def test_short_and_long_texts_are_counted_once_each(form, longer):
+    cells = ["a", "é" * 4, "12345678", "01", "1", *longer]
+    rows = {"k": ["all"] * 2 * len(cells) + ["one"], "t": [*cells, *cells, cells[2]]}
+    write("t.csv", "k,t\n" + "".join(map("{},{}\n".format, *rows.values())))
+    pq.write_table(pa.table(rows), "t.parquet")
+    found = rows_of(Aggregate(by="k", count_distinct="t"), f"t.{form}")
+    assert found == [("all", len(cells) - (form == "csv" and "" in cells)), ("one", 1)]
+
+
+def test_stored_dates_have_periods():
+    days = [date(1969, 12, 31), date(2026, 3, 1), date(2026, 3, 1), None]
+    pq.write_table(pa.table({"d": days}), "t.parquet")
+    found = rows_of(Aggregate(by="d:month,d:hour", count=True), "t.parquet")
+    assert found == [
+        ("1969-12", "1969-12-31T00", 1),
+        ("2026-03", "2026-03-01T00", 2),
+        (None, None, 1),
+    ]

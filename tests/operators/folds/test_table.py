@@ -40,6 +40,9 @@ KEYS = {
     "bytes": lambda rng, size: picked(rng, size, [b"", b"\0\xff", b"\xff", b"\0\xfe"], pa.binary()),
     "views": views,
     "categories": lambda rng, size: picked(rng, size, TEXTS, pa.string()).dictionary_encode(),
+    "few categories": lambda rng, size: pa.array(
+        rng.choices(["", "a", "x" * 129, None], k=size), pa.string()
+    ).dictionary_encode(null_encoding="encode"),
     "close ints": lambda rng, size: picked(rng, size, range(at := rng.randint(-99, 99), at + 9)),
     "far ints": lambda rng, size: picked(rng, size, [0, -1, rng.choice([5, -(2**63), 2**63 - 1])]),
     "uint64": lambda rng, size: picked(rng, size, [1, rng.choice([2, 2**64 - 1])], pa.uint64()),
@@ -106,7 +109,14 @@ def grouped(batches):
 
 @pytest.mark.parametrize("limit", [20_000, 1 << 20])
 @pytest.mark.parametrize(
-    "kinds", [*KEYS, "views,close ints", "dates,int8", "categories,flags,text"]
+    "kinds",
+    [
+        *KEYS,
+        "views,close ints",
+        "dates,int8",
+        "categories,flags,text",
+        "few categories,few categories",
+    ],
 )
 def test_keys_of_any_type_keep_their_first_spelling_and_their_order(kinds, limit):
     rng, batches = random.Random(kinds), []
