@@ -379,6 +379,9 @@ REQUESTS_IN_FLIGHT = 32
 UPLOAD_PART = 5 * MIB
 """The least that S3 takes."""
 PARTS_IN_FLIGHT = 2
+LOCK_EXPIRY_SECONDS = 60.0
+"""Of silence. An estimate: longer than a request with all its retries, and short to wait out."""
+HEARTBEATS_IN_A_LOCKS_LIFE = 6
 
 
 class Countdown:
