@@ -22,7 +22,6 @@ from typing import TypeAlias
 import msgspec
 from sortedcontainers import SortedList
 
-from spillmr.codec.buffers import value_reader
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import sort_rows
@@ -40,8 +39,8 @@ class _Block:
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.start, self.stop = rows, 0, len(rows)
-        self._key = value_reader(rows.keys)
-        self._order = None if rows.order is None else value_reader(rows.order)
+        self._key = rows.reader()
+        self._order = rows.reader("order") if rows.has("order") else None
 
     def position(self, row: int) -> Position:
         return (self._key(row), self._order(row)) if self._order else (self._key(row),)
@@ -219,7 +218,7 @@ class Merger(msgspec.Struct):
         while (excess := len(merged) + len(runs) - at - self.fan_in) > 0 and at < len(runs) - 1:
             width = min(self.fan_in, excess + 1)
             batches = merge(runs[at : at + width], self.batch_weight, self.widen)
-            merged.append(self._read_once(self.storage.write([map(SortedRows.gathered, batches)])))
+            merged.append(self._read_once(self.storage.write([map(SortedRows.to_spill, batches)])))
             at += width
         return merged + runs[at:]
 

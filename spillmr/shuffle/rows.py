@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.columns import types_in
+from spillmr.codec.columns import cut_by_size, types_in
 from spillmr.codec.concat import concat
 from spillmr.codec.key_columns import decode_keys
+from spillmr.shuffle.packing import Records, Texts, packed, repacked
 from spillmr.system import tuning
-
-_KEYS, _VALUES, _ORIGINALS = range(3)
 
 
 @lru_cache(64)
@@ -22,12 +22,16 @@ def _arrays_in(kind: pa.DataType) -> int:
 
 
 class Rows:
-    """Key bytes and values; maybe each row's `order` among its key's, and the keys' `originals`."""
+    """Key bytes and values; maybe each row's `order` among its key's, and the keys' `originals`.
+
+    The `batch` may be packed. Then a column is unpacked each time that it is asked for.
+    """
 
     def __init__(self, batch: pa.RecordBatch, size: int | None = None) -> None:
         self.batch = batch
         self._size = size
-        self._takers: dict[int, Callable[[Numbers], Column]] = {}
+        self._takers: dict[str, Callable[[Numbers], Column]] = {}
+        self.is_packed: bool = batch.num_columns == 1
 
     @classmethod
     def of(
@@ -48,6 +52,12 @@ class Rows:
         schema = pieces[0].batch.schema
         if all(piece.batch.schema.equals(schema) for piece in pieces):
             return cls(pa.concat_batches([piece.batch for piece in pieces]))
+        if any(piece.is_packed for piece in pieces):
+            pieces = _alike_joined(pieces)
+            records = [piece._records for piece in pieces if piece.is_packed]
+            if len(records) == len(pieces) and (batch := repacked(records)) is not None:
+                return cls(batch)
+            return cls.concat([piece.unpacked() for piece in pieces], widen)
         spelt = any(piece.originals is not None for piece in pieces)
         return cls.of(
             concat([piece.keys for piece in pieces]),
@@ -56,29 +66,80 @@ class Rows:
             None if pieces[0].order is None else concat([piece.order for piece in pieces]),
         )
 
-    def _optional(self, name: str) -> Column | None:
-        position = self.batch.schema.get_field_index(name)
-        return None if position < 0 else self.batch.column(position)
+    @classmethod
+    def packed(cls, pieces: Sequence["Rows"], widen: bool = False) -> "Rows":
+        """`concat`, and packed if that pays. No piece is empty."""
+        schema = pieces[0].batch.schema
+        are_small = sum(map(len, pieces)) < tuning.ROWS_PACKED_APART * len(pieces)
+        if are_small or not all(piece.batch.schema.equals(schema) for piece in pieces):
+            pieces = [cls.concat(pieces, widen)]
+        batch = None if pieces[0].is_packed else packed([piece.batch for piece in pieces])
+        return cls.concat(pieces) if batch is None else cls(batch)
+
+    def unpacked(self) -> "Rows":
+        if not self.is_packed:
+            return self
+        schema = self._records.layout.schema
+        return Rows(pa.RecordBatch.from_arrays(list(map(self.column, schema.names)), schema=schema))
+
+    @cached_property
+    def _records(self) -> Records:
+        return Records(self.batch)
+
+    def has(self, name: str) -> bool:
+        if self.is_packed:
+            return name in self._records.layout.first_leaves
+        return bool(self.batch.schema.get_field_index(name) >= 0)
+
+    def column(self, name: str, rows: Numbers | None = None) -> Column:
+        """Only these rows, if any are given."""
+        if self.is_packed:
+            return self._records.column(name, rows)
+        if rows is None or len(self) == len(rows) == 1:  # One row may be very large.
+            return self.batch.column(name)
+        if len(rows) < tuning.FEW_VALUES:
+            return buffers.take(self.batch.column(name), rows)
+        if name not in self._takers:
+            self._takers[name] = buffers.taker(self.batch.column(name))
+        return self._takers[name](rows)
+
+    def texts(self, name: str) -> Texts:
+        """Of "key" or "order", with nothing unpacked."""
+        return self._records.texts(name) if self.is_packed else Texts.of(self.column(name))
+
+    def reader(self, name: str = "key") -> Callable[[int], bytes]:
+        """One row's "key" or "order", with nothing unpacked."""
+        if self.is_packed:
+            return self._records.reader(name)
+        return buffers.value_reader(self.column(name))
+
+    def first_key(self, size: int) -> bytes:
+        """So much of it, as it may be too large to copy."""
+        if self.is_packed:
+            return self.reader()(0)[:size]
+        return self.keys[0].as_buffer()[:size].to_pybytes()
 
     @property
     def keys(self) -> Column:
-        return self.batch.column(_KEYS)
+        return self.column("key")
 
     @property
     def values(self) -> Column:
-        return self.batch.column(_VALUES)
+        return self.column("value")
 
     @property
     def originals(self) -> Column | None:
-        return self._optional("originals")
+        return self.column("originals") if self.has("originals") else None
 
     @property
     def order(self) -> Column | None:
-        return self._optional("order")
+        return self.column("order") if self.has("order") else None
 
     @property
     def size(self) -> int:
-        """In bytes. Arrow is slow to tell, so it is asked once at most."""
+        """In bytes, once unpacked. Arrow is slow to tell, so it is asked once at most."""
+        if self.is_packed:
+            return len(self) * self._records.layout.row_bytes
         if self._size is None:
             self._size = self.batch.nbytes
         return self._size
@@ -86,18 +147,26 @@ class Rows:
     @property
     def weight(self) -> int:
         """Memory to reserve for holding and sorting these rows."""
-        arrays = _arrays_in(self.batch.schema.field(_VALUES).type)
+        arrays = 1 if self.is_packed else _arrays_in(self.batch.schema.field("value").type)
         return (
             self.size
             + tuning.BYTES_TO_SORT_A_ROW * len(self)
             + tuning.BYTES_FOR_AN_ARRAY * (arrays - 1)
         )
 
+    def blocks(self, size: int) -> Iterator["Rows"]:
+        """Consecutive pieces of about so many bytes, and not much more in weight."""
+        if not self.is_packed:
+            return (self.slice(*each) for each in cut_by_size(self.batch, size, size // 32))
+        pieces = max(-(-self.weight // (size * tuning.WEIGHT_OF_A_BLOCK)), -(-self.size // size), 1)
+        step = -(-len(self) // pieces) or 1
+        return (self.slice(at, min(at + step, len(self))) for at in range(0, len(self), step))
+
     def __len__(self) -> int:
         return self.batch.num_rows
 
     def decoded_keys(self) -> Column:
-        return decode_keys(self.keys, self.originals)
+        return self.column("originals") if self.has("originals") else decode_keys(self.keys, None)
 
     def slice(self, start: int, stop: int) -> "Rows":
         if not start and stop == len(self):  # Its size may be known already.
@@ -105,21 +174,18 @@ class Rows:
         return Rows(self.batch.slice(start, stop - start))
 
     def take(self, rows: Numbers, values: Column | None = None) -> "Rows":
-        """These rows; with `values`, only their keys, paired with those."""
-        if values is None:
-            columns = [self.take_column(at, rows) for at in range(self.batch.num_columns)]
-            return Rows(pa.RecordBatch.from_arrays(columns, schema=self.batch.schema))
-        originals = None if self.originals is None else self.take_column(_ORIGINALS, rows)
-        return Rows.of(self.take_column(_KEYS, rows), values, originals)
+        """These rows; with `values`, only their keys, unpacked and paired with those."""
+        if values is not None:
+            originals = self.column("originals", rows) if self.has("originals") else None
+            return Rows.of(self.column("key", rows), values, originals)
+        if self.is_packed:
+            return Rows(self._records.take(rows))
+        columns = [self.column(name, rows) for name in self.batch.schema.names]
+        return Rows(pa.RecordBatch.from_arrays(columns, schema=self.batch.schema))
 
-    def take_column(self, position: int, rows: Numbers) -> Column:
-        if len(self) == len(rows) == 1:  # One row may be very large.
-            return self.batch.column(position)
-        if len(rows) < tuning.FEW_VALUES:
-            return buffers.take(self.batch.column(position), rows)
-        if position not in self._takers:
-            self._takers[position] = buffers.taker(self.batch.column(position))
-        return self._takers[position](rows)
+
+def _alike_joined(pieces: Sequence[Rows]) -> list[Rows]:
+    return [Rows.concat(list(some)) for _, some in groupby(pieces, lambda rows: rows.batch.schema)]
 
 
 class Groups:
@@ -162,15 +228,19 @@ class SortedRows:
         return np.flatnonzero(self.is_first)
 
     def groups(self) -> Groups:
-        return Groups(np.cumsum(self.is_first, dtype=np.intp) - 1, len(self.starts))
+        ids = self.is_first.astype(np.intp)
+        ids[:1] = 0
+        return Groups(ids.cumsum(out=ids), len(self.starts))
 
-    def gathered(self) -> Rows:
+    def to_spill(self) -> Rows:
+        """`gathered`, but still packed if they are."""
         return self.rows if self.positions is None else self.rows.take(self.positions)
 
+    def gathered(self) -> Rows:
+        return self.to_spill().unpacked()
+
     def values(self) -> Column:
-        if self.positions is None:
-            return self.rows.values
-        return self.rows.take_column(_VALUES, self.positions)
+        return self.rows.column("value", self.positions)
 
     def heads(self, values: Column | None = None) -> Rows:
         """One row for each key, holding `values` or nothing."""
@@ -184,7 +254,7 @@ class SortedRows:
         return self.rows.slice(row, row + 1)
 
     def key_bytes(self, group: int) -> bytes:
-        return self.key_of(group).keys[0].as_py()
+        return self.key_of(group).reader()(0)
 
     def first(self, count: int) -> "SortedRows":
         """At most so many rows."""
@@ -203,7 +273,10 @@ class SortedRows:
         fitting = len(self.rows) * tuning.CACHE_BYTES // max(self.rows.size, 1)
         pieces = max(len(self) // max(fitting, min(tuning.LEAST_SLICE_ROWS, 2 * fitting), 1), 1)
         step = -(-len(self) // pieces)
-        return (self._slice(start, start + step) for start in range(0, len(self), step))
+        slices = (self._slice(start, start + step) for start in range(0, len(self), step))
+        if not self.rows.is_packed:
+            return slices
+        return (SortedRows(each.to_spill(), None, each.is_first) for each in slices)
 
     def localised(self) -> "SortedRows":
         """The same rows, arranged so that gathering them rarely misses the cache.
@@ -213,6 +286,8 @@ class SortedRows:
         follow one sequence for each stretch.
         """
         rows, count = self.rows, len(self)
+        if rows.is_packed:
+            return self
         # Bare keys are gathered once. Other rows miss the cache for each of their columns.
         widest = 80 if rows.values.type == pa.struct([]) else 256
         if self.positions is None or not 4 * tuning.CACHE_BYTES <= rows.size <= widest * count:

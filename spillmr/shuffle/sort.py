@@ -15,6 +15,9 @@ The few rows that tie after several rounds go to Arrow's comparison sort.
 
 import math
 import os
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +25,15 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.keys import mix
+from spillmr.codec.keys import ALL_BITS
+from spillmr.shuffle.packing import Texts
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.system import tuning
 
+_Take: TypeAlias = Callable[[Numbers], Column]
+"""Some rows of the column that is being sorted."""
 _RADIX_BITS = 32
+_ONES = np.uint64(ALL_BITS)
 
 
 def sort_rows(rows: Rows, runs: int | None = None, shared: int = 0) -> SortedRows:
@@ -36,12 +43,13 @@ def sort_rows(rows: Rows, runs: int | None = None, shared: int = 0) -> SortedRow
     """
     if runs == 1:
         return in_order(rows)
-    positions, is_first = sort_bytes(rows.keys, runs, shared)
-    if (order := rows.order) is not None:
-        if (originals := rows.originals) is not None:
-            originals = _as_first_written(originals, positions, is_first)
-            rows = Rows.of(rows.keys, rows.values, originals, order)
-        _refine(order, positions, is_first.copy(), runs)
+    positions, is_first = _sorted(rows.texts("key"), partial(rows.column, "key"), runs, shared)
+    if rows.has("order"):
+        if rows.has("originals") and not is_first.all():
+            originals = rows.column("originals", _first_of_each_row(positions, is_first))
+            rows = Rows.of(rows.keys, rows.values, originals, rows.order)
+        texts, take = rows.texts("order"), partial(rows.column, "order")
+        positions = _refine(texts, take, positions, is_first.copy(), runs)
     return SortedRows(rows, positions, is_first)
 
 
@@ -54,54 +62,63 @@ def in_order(rows: Rows) -> SortedRows:
 
 def sort_bytes(column: Column, runs: int | None = None, shared: int = 0) -> tuple[Numbers, Numbers]:
     """The positions that sort a binary column, and where each distinct value then starts."""
-    positions, is_first = np.arange(len(column)), np.zeros(len(column), bool)
+    return _sorted(Texts.of(column), partial(buffers.take, column), runs, shared)
+
+
+def _sorted(texts: Texts, take: _Take, runs: int | None, shared: int) -> tuple[Numbers, Numbers]:
+    positions, is_first = np.arange(len(texts.lengths)), np.zeros(len(texts.lengths), bool)
     is_first[:1] = True
-    _refine(column, positions, is_first, runs, shared, untouched=True)
-    return positions, is_first
+    return _refine(texts, take, positions, is_first, runs, shared, untouched=True), is_first
 
 
-def _as_first_written(originals: Column, positions: Numbers, is_first: Numbers) -> Column:
-    """Give every row its key as first written, before sorting by order loses which that was."""
-    if is_first.all():
-        return originals
+def _first_of_each_row(positions: Numbers, is_first: Numbers) -> Numbers:
+    """Which row first had each row's key. Sorting by order would lose that."""
     first_of_row = np.empty_like(positions)
     first_of_row[positions] = positions[is_first][np.cumsum(is_first) - 1]
-    return buffers.take(originals, first_of_row)
+    return first_of_row
 
 
 def _refine(
-    column: Column,
+    texts: Texts,
+    take: _Take,
     positions: Numbers,
     is_first: Numbers,
     runs: int | None = None,
     depth: int = 0,
     untouched: bool = False,
-) -> None:
-    """Sort each class of `positions` (one starts at each `is_first`) by `column`, in place."""
-    data = buffers.bytes_of(column)
-    starts, lengths = buffers.starts_and_lengths(column)
+) -> Numbers:
+    """`positions` with each class sorted by a column. One starts at each `is_first`.
+
+    Both may be changed in place.
+    """
+    data, starts, lengths = texts
     tied: Numbers | slice = slice(None) if untouched else np.flatnonzero(_in_a_tie(is_first))
     for round_number in range(tuning.SORT_ROUNDS):
         rows = positions[tied]
         if len(rows) < tuning.FEW_ROWS:
             break
         whole = untouched and not round_number
-        begin, left = (starts, lengths) if whole else (starts[rows], lengths[rows])
-        classes = None if whole else np.cumsum(is_first[tied], dtype=np.uint64)
+        begin, left, classes = starts, lengths, None
+        if not whole:
+            begin = rows * starts.step if isinstance(starts, range) else starts.take(rows)
+            left, classes = lengths.take(rows), np.cumsum(is_first[tied], dtype=np.uint64)
         if _share_a_word(data, begin, left, depth):
-            depth = max(depth, _common_prefix(column if whole else buffers.take(column, rows)))
+            depth = max(depth, _common_prefix(take(rows)))
         rest = left - depth if depth else left
-        narrow = whole and _few_tie_when_narrow(data[depth:], begin, rest)
-        moves, is_first[tied], used = _sort_round(data[depth:], begin, rest, classes, runs, narrow)
-        positions[tied] = moves if whole else rows.take(moves)
+        moves, is_first[tied], used = _sort_round(data[depth:], begin, rest, classes, runs)
+        if whole:
+            positions = moves
+        else:
+            positions[tied] = rows.take(moves)
         depth += used
         if left.max() <= depth:
-            return
+            return positions
         unsettled = np.flatnonzero(_in_a_tie(is_first[tied]))
         unsettled = unsettled[left.take(moves.take(unsettled)) > depth]
         tied = unsettled if isinstance(tied, slice) else tied[unsettled]
-        tied = tied[_in_a_mixed_class(column, positions[tied], is_first[tied])]
-    _compare_and_sort(column, positions, is_first, tied)
+        tied = tied[_in_a_mixed_class(take, positions[tied], is_first[tied])]
+    _compare_and_sort(take, positions, is_first, tied)
+    return positions
 
 
 def _in_a_tie(is_first: Numbers) -> Numbers:
@@ -114,21 +131,19 @@ def _differs_from_previous(column: Column) -> Numbers:
     return pc.not_equal(column[1:], column[:-1]).to_numpy(zero_copy_only=False)
 
 
-def _in_a_mixed_class(column: Column, rows: Numbers, is_first: Numbers) -> Numbers | slice:
+def _in_a_mixed_class(take: _Take, rows: Numbers, is_first: Numbers) -> Numbers | slice:
     """Which rows are in a class that is more than one value repeated."""
     sample = slice(len(rows) // 2, len(rows) // 2 + tuning.FEW_ROWS)
-    if len(rows) < tuning.FEW_ROWS or (
-        _differs_from_previous(buffers.take(column, rows[sample])).mean() > 0.9
-    ):
+    if len(rows) < tuning.FEW_ROWS or (_differs_from_previous(take(rows[sample])).mean() > 0.9):
         return slice(None)
-    differs = _differs_from_previous(buffers.take(column, rows)) & ~is_first[1:]
+    differs = _differs_from_previous(take(rows)) & ~is_first[1:]
     classes = np.cumsum(is_first, dtype=np.intp)
     mixed = np.zeros(classes[-1] + 1, bool)
     mixed[classes[1:][differs]] = True
     return mixed.take(classes)
 
 
-def _share_a_word(data: Numbers, starts: Numbers, lengths: Numbers, depth: int) -> bool:
+def _share_a_word(data: Numbers, starts: Numbers | range, lengths: Numbers, depth: int) -> bool:
     """Whether a sample of rows agrees on the next 8 bytes, which hints at a long prefix."""
     sample = slice(None, None, len(starts) // 16 + 1)
     words = buffers.unmasked_words(data[depth:], starts[sample])
@@ -140,34 +155,19 @@ def _common_prefix(column: Column) -> int:
     return len(os.path.commonprefix([extremes["min"].as_py(), extremes["max"].as_py()]))
 
 
-def _few_tie_when_narrow(data: Numbers, starts: Numbers, lengths: Numbers) -> bool:
-    """Whether a round of the quicker radix sort would leave few rows for another."""
-    if len(starts) < 2 * tuning.ROWS_IN_CACHE:
-        return False
-    # So many rows hold 8 pairs that tie, for each row that the average row ties with.
-    draws = np.arange(4 * math.isqrt(len(starts)), dtype=np.uint64)
-    sample = np.unique(mix(mix(draws, 0), 0) % len(starts)).view(np.intp)
-    moves, is_first, used = _sort_round(data, starts[sample], lengths[sample], None, None, True)
-    return int(np.count_nonzero(lengths[sample][moves][~is_first] > used)) <= 1
-
-
 def _sort_round(
     data: Numbers,
-    starts: Numbers,
+    starts: Numbers | range,
     lengths: Numbers,
     classes: Numbers | None,
     runs: int | None,
-    narrow: bool,
 ) -> tuple[Numbers, Numbers, int]:
     """Sort by class and the next bytes. Returns the moves, new class starts and bytes used."""
     count = len(starts)
     code = np.zeros(count, np.uint64) if classes is None else classes
-    room = _RADIX_BITS if narrow else 64 - (count - 1).bit_length() - int(code[-1]).bit_length()
+    room = 64 - (count - 1).bit_length() - int(code[-1]).bit_length()
     shortest, longest = int(lengths.min()), int(lengths.max())
-    step = int(starts[1] - starts[0])
-    evenly_spaced = shortest == longest and step > 0 and (np.diff(starts) == step).all()
-    places = range(int(starts[0]), int(starts[-1]) + 1, step) if evenly_spaced else starts
-    used = _pack_bytes(code, room, data, places, lengths, (shortest, longest))
+    used = _pack_bytes(code, room, data, starts, lengths, (shortest, longest))
 
     # A value that ends here sorts before those that it is a prefix of.
     low, high = min(shortest, used + 1), min(longest, used + 1)
@@ -189,19 +189,55 @@ def _sort_integers(code: Numbers, runs: int | None) -> tuple[Numbers, Numbers]:
     code -= code.min()
     bits, row_bits = int(code.max()).bit_length(), (len(code) - 1).bit_length()
     if bits <= _RADIX_BITS:
-        # Numpy's stable sort of 16 bits is a radix sort, and two are twice as fast as one of 64.
-        narrow = code.astype(np.uint32)
-        moves = narrow.astype(np.uint16).argsort(kind="stable")
-        if bits > 16:
-            upper = (narrow >> 16).astype(np.uint8 if bits <= 24 else np.uint16)
-            moves = moves.take(upper.take(moves).argsort(kind="stable"))
-        return moves, narrow.take(moves)
+        return _radix_sort(code.astype(np.uint32), bits)
+    runs = runs or len(code)
+    if runs > tuning.FEW_RUNS and _top_bits_tell(code, bits - _RADIX_BITS):
+        moves, top = _radix_sort((code >> bits - _RADIX_BITS).astype(np.uint32), _RADIX_BITS)
+        ordered = code.take(moves)
+        if len(wrong := np.flatnonzero(ordered[1:] < ordered[:-1])):
+            tied = _rows_holding(top, top.take(wrong))
+            some, ordered[tied] = _sort_numbered(ordered.take(tied), row_bits, "quicksort")
+            moves[tied] = moves.take(tied.take(some))
+        return moves, ordered
+    return _sort_numbered(
+        code, row_bits, "stable" if runs <= tuning.MERGEABLE_RUNS else "quicksort"
+    )
+
+
+def _radix_sort(code: Numbers, bits: int) -> tuple[Numbers, Numbers]:
+    """Numpy's stable sort of 16 bits is a radix sort, and two are twice as fast as one of 64."""
+    moves = code.astype(np.uint16).argsort(kind="stable")
+    if bits > 16:
+        upper = (code >> 16).astype(np.uint8 if bits <= 24 else np.uint16)
+        moves = moves.take(upper.take(moves).argsort(kind="stable"))
+    return moves, code.take(moves)
+
+
+def _sort_numbered(
+    code: Numbers, row_bits: int, kind: Literal["stable", "quicksort"]
+) -> tuple[Numbers, Numbers]:
     code <<= row_bits
     code |= np.arange(len(code), dtype=np.uint64)
-    code.sort(kind="stable" if runs is not None and runs <= tuning.MERGEABLE_RUNS else "quicksort")
+    code.sort(kind=kind)
     moves = (code & ((1 << row_bits) - 1)).view(np.intp)
     code >>= row_bits
     return moves, code
+
+
+def _rows_holding(ordered: Numbers, wanted: Numbers) -> Numbers:
+    """Both are sorted."""
+    wanted = wanted[np.append(True, wanted[1:] != wanted[:-1])]
+    ends = ordered.searchsorted(wanted, "right")
+    sizes = ends - ordered.searchsorted(wanted)
+    return np.arange(sizes.sum()) + np.repeat(ends - sizes.cumsum(), sizes)
+
+
+def _top_bits_tell(code: Numbers, dropped: int) -> bool:
+    """Whether few integers differ from another only in so many of their last bits."""
+    # So many rows hold 8 pairs that tie, for each row that the average row ties with.
+    sample = np.sort(code[:: math.isqrt(len(code)) // 4 + 1])
+    differences = sample[1:] ^ sample[:-1]
+    return int(np.count_nonzero(differences[differences >> dropped == 0])) <= 1
 
 
 def _pack_bytes(
@@ -265,21 +301,23 @@ def _next_words(
         rows = slice(start, start + tuning.ROWS_IN_CACHE)
         some = filled = buffers.unmasked_words(data, starts[rows])
         if lengths is not None:
-            masks = buffers.leading_bytes(lengths[rows])
-            some, filled = some & masks, some | ~masks
-        words[rows] = some
+            padding = _ONES >> (np.maximum(lengths[rows], 0).astype(np.uint64) << 3)
+            filled |= padding
+            some = np.bitwise_xor(filled, padding, out=words[rows])
+        else:
+            words[rows] = some
         in_any |= int(np.bitwise_or.reduce(some))
         in_all &= int(np.bitwise_and.reduce(filled))
     return words, in_any & ~in_all
 
 
 def _compare_and_sort(
-    column: Column, positions: Numbers, is_first: Numbers, tied: Numbers | slice
+    take: _Take, positions: Numbers, is_first: Numbers, tied: Numbers | slice
 ) -> None:
     rows = positions[tied]
     if len(rows) < 2:
         return
-    values = buffers.take(column, rows)
+    values = take(rows)
     table = pa.RecordBatch.from_arrays([np.cumsum(is_first[tied]), values], ["class", "value"])
     moves = pc.sort_indices(table, [("class", "ascending"), ("value", "ascending")]).to_numpy()
     moves = moves.view(np.int64)

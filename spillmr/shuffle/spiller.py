@@ -35,8 +35,10 @@ class Combining(msgspec.Struct, frozen=True):
             pieces = list(map(self.rewrite, batch.slices()))
             del batch  # So that two copies of the table are held at most.
             return in_order(Rows.concat([piece for piece in pieces if len(piece)] or pieces[:1]))
-        if self.fold and self.may_fold(batch.rows.values):
-            rows = batch.heads(self.fold(batch.values(), batch.groups()))
+        if self.fold and batch.rows.is_packed:
+            batch = SortedRows(batch.to_spill(), None, batch.is_first)
+        if self.fold and self.may_fold(values := batch.values()):
+            rows = batch.heads(self.fold(values, batch.groups()))
             return SortedRows(rows, None, np.ones(len(rows), bool))
         return batch
 
@@ -145,15 +147,21 @@ class Spiller:
     def _take_table(self) -> Rows:
         table, self._table = self._table, []
         self._weight = self._window_start = self._window_weight = 0
-        return Rows.concat(table, self._combining.widen)
+        return Rows.packed(table, self._combining.widen)
 
     def _flush(self, may_keep: bool) -> None:
         count = sum(map(len, self._table))
         batch = self._combining.apply(sort_rows(self._take_table()).localised())
         self._limit = self._sizes.largest if len(batch) < count else self._sizes.usual
         if may_keep and batch.positions is None and batch.rows.weight < self._limit // 3:
-            self._table, self._weight, self._window_start = [batch.rows], batch.rows.weight, 1
+            self._table, self._weight, self._window_start = (
+                [batch.rows.unpacked()],
+                batch.rows.weight,
+                1,
+            )
         elif len(batch):
+            if batch.positions is None:
+                batch = SortedRows(Rows.packed([batch.rows]), None, batch.is_first)
             self.spills.append(self._storage.write(self._runs(batch)))
 
     def _runs(self, batch: SortedRows) -> Iterator[Iterator[Rows]]:
@@ -170,16 +178,18 @@ class Spiller:
 
 
 class _Gatherer:
-    """Gathers rows in order, a cache's worth at a time, whatever the size of a partition."""
+    """Gathers rows in order, a good number at a time, whatever the size of a partition."""
 
     def __init__(self, rows: Rows, positions: Numbers) -> None:
         self._rows, self._positions = rows, positions
-        self._step = max(len(rows) * tuning.CACHE_BYTES // rows.size, 1)
+        size = tuning.GATHERED_AT_ONCE if rows.is_packed else tuning.CACHE_BYTES
+        self._step = max(len(rows) * size // rows.size, 1)
         self._held, self._held_from = rows.slice(0, 0), 0
 
     def between(self, start: int, stop: int) -> Iterator[Rows]:
         while start < stop:
             if start >= self._held_from + len(self._held):
+                del self._held  # Before the next are gathered.
                 self._held = self._rows.take(self._positions[start : start + self._step])
                 self._held_from = start
             end = min(stop, self._held_from + len(self._held))

@@ -189,6 +189,21 @@ SORT_ROUNDS = 4
 BYTES_PER_ROUND = 30
 MERGEABLE_RUNS = 64
 """Timsort merges this many sorted runs faster than the SIMD sort starts over."""
+FEW_RUNS = 12
+"""And this many faster than two radix passes."""
+PADDED_GROWTH = 1.3
+PADDED_BYTES = 10
+"""Texts are padded to at most their mean length times the one, plus the other. A spilled byte costs
+about 2 ns. Measured on 300,000 texts of 8, 32 and 100 bytes, gathering takes 3, 9 and 27 ns padded,
+against 28, 42 and 72."""
+MOST_PACKED_LEAVES = 16
+"""Each takes a pass over all the records."""
+GATHERED_AT_ONCE = 4 * MIB
+"""Of packed rows."""
+WEIGHT_OF_A_BLOCK = 3
+"""Times its bytes, at most, if it is packed."""
+ROWS_PACKED_APART = 4096
+"""Batches with fewer are joined first."""
 LONGEST_SKIPPED_PREFIX = 4 * KIB
 WORTH_A_VISIT = 128 * KIB
 """Small merged batches stay in the cache, but each visits every run: this much repays the visit."""

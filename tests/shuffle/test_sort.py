@@ -1,3 +1,4 @@
+import random
 from itertools import chain
 
 import pyarrow as pa
@@ -28,6 +29,9 @@ SHAPES = {
     "prefixes_of_each_other": lambda rng: (b"0123456789" * 30)[: rng.randrange(300)],
     "sparse_differences": lambda rng: b"".join(
         b"-" * 33 + rng.choice([b"a", b"b"]) for _ in range(8)
+    ),
+    "ties_in_the_top_bits": lambda rng: (
+        random.Random(rng.randrange(20_000)).randbytes(4) + rng.randbytes(2)
     ),
     "one_odd_row": lambda rng: (
         b"2024-01-01T%06d" % rng.randrange(999) if rng.randrange(999) else b""
