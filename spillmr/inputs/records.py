@@ -186,9 +186,12 @@ class _Finisher:
         if reading.kinds is None and self._request.columnar:
             batch.records = with_notation(batch.records, notation)
             return batch
-        if reading.columns is not None:
-            batch.names = None  # A mapper has only those that it declared.
-        kinds = reading.kinds or [None] * records.num_columns
+        kinds = reading.kinds or (None,) * records.num_columns
+        if (declared := reading.columns) is not None:
+            # A mapper has only those that it declared.
+            batch.names = lambda record: declared[: len(declared) - reading.hidden]
+            if records.num_columns < len(kinds):  # The reader left out some that it cannot see.
+                kinds = tuple(kinds[declared.index(name)] for name in records.schema.names)
         return convert_batch(batch, kinds[: len(kinds) - reading.hidden], notation, self._request)
 
 

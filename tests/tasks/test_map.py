@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import spillmr
-from spillmr.errors import JobError
+from spillmr.errors import InputError, JobError
 from tests.running import rows_of, write
 
 ROW = {"Region": "north", "units": "3", "note": "x"}
@@ -54,3 +54,24 @@ def test_a_key_that_another_dict_lacks_is_not_blamed_on_the_file(table):
 
     with pytest.raises(JobError, match=r"KeyError: 'units'$"):
         results(table, mapper=mapper)
+
+
+def test_declared_columns_are_checked_even_if_the_mapper_never_looks_them_up():
+    def declaring(**columns):
+        return {"": spillmr.Input("csv", columns=columns)}
+
+    def units(self, path, row):
+        yield "units", row["units"]
+
+    def none(self, path, row):
+        yield "rows", 1
+
+    table = write("in.csv", "Region,units,note\nnorth,3,x\n")
+    assert results(table, mapper=units, inputs=declaring(note=str, units=int)) == [("units", 3)]
+    assert results(table, mapper=none, inputs=declaring(note=str)) == [("rows", 1)]
+    with pytest.raises(InputError, match=r"line 2.*note"):
+        results(table, mapper=units, inputs=declaring(Region=str, note=int, units=int))
+    with pytest.raises(InputError, match="no column 'price'"):
+        results(table, mapper=units, inputs=declaring(price=str, units=int))
+    with pytest.raises(JobError, match="its columns are: 'note', 'Region'"):
+        results(table, mapper=units, inputs=declaring(note=str, Region=str))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -112,11 +113,17 @@ def tsv_in(batch: pa.RecordBatch, column: int = -1) -> Column:
 def _wanted(text: Text, request: ReadRequest) -> tuple[Sequence[str], list[int]]:
     """The names that the job is to see, and where their columns are."""
     file, names = text.first.file, text.prologue.names
-    if request.columnar or request.looked_up is None or file.reading.columns is not None:
-        wanted = file.reading.columns
-        return names if wanted is None else wanted, wanted_positions(file, text.prologue)
+    reading, looked_up = file.reading, request.looked_up
+    wanted, positions = reading.columns, wanted_positions(file, text.prologue)
+    if wanted is not None and looked_up is not None and not (reading.where or reading.partition):
+        # Any cell is good text, so only the other kinds must be checked when nobody looks.
+        kinds = zip(wanted, reading.kinds or [str] * len(wanted), strict=True)
+        kept = [name in looked_up or kind is not str for name, kind in kinds]
+        return list(compress(wanted, kept)), list(compress(positions, kept))
+    if request.columnar or looked_up is None or wanted is not None:
+        return names if wanted is None else wanted, positions
     found = {}
-    for name in sorted(request.looked_up):
+    for name in sorted(looked_up):
         alike = [names.index(name)] if name in names else _spelt_otherwise(name, names)
         if len(alike) == 1:
             found[name] = alike[0]
