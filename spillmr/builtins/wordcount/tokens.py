@@ -15,8 +15,8 @@ from spillmr.builtins.wordcount.words import APOSTROPHE, runs_of, words_in
 from spillmr.columns import Column, Countdown, Dictionary, Numbers, bytes_of, spans
 
 _HASH_MULTIPLIER = np.uint64(0x9E37_79B9_7F4A_7C15)
-_SLOT_BITS = 15
-"""Measured on 50 MB of English: 0.32 s, against 0.33 with 16 bits and 0.35 with 17."""
+_SLOT_BITS, _SHORT_AT_ONCE = 16, 1 << 19
+"""Measured on 50 MB of English: 0.27 s, against 0.29 with 15 bits and 0.31 piece by piece."""
 _CLAIMING_PIECES = 12
 _PIECE_BYTES = 1 << 18
 _WIDTHS = 1, 2, 4
@@ -114,7 +114,8 @@ class TokenCounter:
 
     def __init__(self, keep_case: bool, memory: int) -> None:
         self._keep_case = keep_case
-        self._common = _CommonTokens()
+        self._common, self._short = _CommonTokens(), list[Numbers]()
+        self._short_at_once = min(memory // 32, _SHORT_AT_ONCE)
         self._by_width = {width: _Tokens(width, memory // 2) for width in _WIDTHS}
 
     def count(self, texts: Iterable[Column]) -> Iterator[tuple[Column, Column]]:
@@ -130,9 +131,16 @@ class TokenCounter:
             if longest:
                 tokens = pa.concat_arrays(longest)
                 yield tokens, np.ones(len(tokens), np.int64)
+        yield from map(_unpacked, self._count_short())
         yield _unpacked(self._common.counted())
         for each in self._by_width.values():
             yield from map(_unpacked, each.rest())
+
+    def _count_short(self) -> Iterator[Counted]:
+        """Of several pieces in a row, since cutting one pushes the tables out of the cache."""
+        rare, self._short = list(map(self._common.add, self._short)), []
+        for tokens in rare:
+            yield from self._by_width[1].add(tokens[:, None])
 
     def _add(self, text: Numbers, longest: list[Column]) -> Iterator[Counted]:
         """Tokens that are too long to be worth counting are added to `longest`."""
@@ -149,7 +157,9 @@ class TokenCounter:
         lengths = ends - starts
         short = _integers(padded, starts, 1)[:, 0]
         short &= _SHORT_MASKS.take(lengths, mode="clip")
-        yield from self._by_width[1].add(self._common.add(short)[:, None])
+        self._short.append(short)
+        if sum(map(len, self._short)) >= self._short_at_once:
+            yield from self._count_short()
         for width in _WIDTHS[1:]:
             longer = np.flatnonzero(lengths > 4 * width)
             starts, lengths = starts[longer], lengths.take(longer)
