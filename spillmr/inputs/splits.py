@@ -29,7 +29,7 @@ from spillmr.inputs.reading import LINE_FORMATS, InputFile, Reading
 from spillmr.inputs.streams import Stream
 from spillmr.system import tuning
 from spillmr.system.files import LOCAL
-from spillmr.system.units import KIB, format_size
+from spillmr.system.units import KIB, clamp, format_size
 
 _NO_PROLOGUE = Prologue()
 _AS_STORED = Reading(format="bytes")
@@ -116,8 +116,10 @@ def _texts_in(stream: Stream, split: Split, limits: Limits) -> Iterable[Text]:
         file, prologue
     )  # Even with no rows: its "header" may be its only one.
     if file.reading.compact and 0 < 2 * len(wanted) <= len(prologue.names):
-        # Such a batch copies no cell. Twice the block took 3% to 11% less time on TPC-H and H2O.
-        limits = Limits(2 * limits.block, limits.record)
+        # Such a batch copies no cell, and long rows share its fixed cost among few: TPC-H took 7%
+        # less with 8 MiB than with 4.
+        wider = clamp(len(prologue.names) // 4, 2, 4) * limits.block
+        limits = Limits(max(min(wider, limits.record // 4), limits.block), limits.record)
     if chunk or not file.can_be_cut:
         first = Place(file, 1 + (chunk.before if chunk else prologue.lines))
         return read_texts(stream, first, prologue, limits)
@@ -245,7 +247,7 @@ def _too_long(place: Place, grammar: WholeFile, limit: int) -> Exception:
 def valid_texts(text: Text, reject: Reject) -> Iterator[Text]:
     """The text as UTF-8: mended as `errors` says, or in pieces around its rejected records."""
     reading, data = text.first.file.reading, text.data
-    trusted = reading.format == "bytes" or data.isascii() or reading.transcodes
+    trusted = reading.format == "bytes" or buffers.is_ascii(data) or reading.transcodes
     if trusted or buffers.is_utf8(buffers.one_value(data)):
         yield text
     elif reading.errors != "strict":
