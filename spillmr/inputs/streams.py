@@ -46,6 +46,7 @@ class _StoredBytes(io.RawIOBase):
         self._guard = ChangeGuard(file, opened) if file.version else None
         self._has_ended = False
         self.position = 0
+        self.local_path, self.will_read = opened.local_path, opened.will_read
 
     def check(self) -> None:
         """Raise unless the file still holds the bytes that it was listed with."""

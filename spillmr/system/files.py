@@ -7,7 +7,7 @@ that another store needs only these protocols. A failure is an `OSError` that ha
 
 import io
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal, Protocol, Self, TypeAlias
 
 from spillmr.system.local_files import LocalFiles
@@ -50,6 +50,9 @@ class OpenFile(Protocol):
 
     def read_at(self, offset: int, size: int) -> bytes:
         """Fewer bytes only at the end. A pipe ignores the offset, and gives what it has."""
+
+    def will_read(self, ranges: Sequence[tuple[int, int]], room: int) -> None:
+        """These offsets and sizes come next, in order. `room` bytes may be fetched ahead."""
 
     def status(self) -> Status: ...
 

@@ -84,6 +84,9 @@ class _File:
     def status(self) -> LocalStatus:
         return LocalStatus(os.fstat(self._descriptor))
 
+    def will_read(self, ranges: object, room: int) -> None:
+        """The kernel reads ahead by itself."""
+
     def is_being_written(self, version: "Version") -> bool:
         modified = (version >> 3 * _FIELD_BITS) / 1e9
         return abs(time.time() - modified) < _QUIET_SECONDS and self._may_have_a_writer()

@@ -36,6 +36,9 @@ class Stored:
             raise self.fault
         return self.data[offset : offset + size]
 
+    def will_read(self, ranges, room):
+        pass
+
     def status(self):
         return self
 
