@@ -1,21 +1,29 @@
-"""spillmr's own files on a local disk: durable writes, atomic swaps and locks."""
+"""spillmr's own files: durable writes, atomic swaps and locks.
+
+What writes, reads or removes a whole file also takes a URL; the cloud code is imported only then.
+"""
 
 import contextlib
 import ctypes
 import errno
 import fcntl
+import io
 import os
 import re
 import shutil
 import sys
 from collections.abc import Container, Iterable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import xxhash
 
 from spillmr.errors import DamagedError, OutputError, UsageError
 from spillmr.system import tuning
+from spillmr.system.objects.urls import is_url
 from spillmr.system.units import MIB
+
+if TYPE_CHECKING:
+    from spillmr.system.objects.store import Upload
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -54,6 +62,16 @@ def writing_in(directory: str) -> Iterator[None]:
         raise OutputError(f"cannot write in {directory}: {cause}") from None
 
 
+@contextlib.contextmanager
+def reading(url: str) -> Iterator[None]:
+    """A store that does not answer has damaged nothing, so what is kept there stays."""
+    try:
+        yield
+    except OSError as error:
+        kind = DamagedError if isinstance(error, FileNotFoundError) else OutputError
+        raise kind(f"cannot read {url}: {error.strerror or error}") from None
+
+
 def write_all(descriptor: int, data: Any) -> None:
     view = memoryview(data)
     while view:
@@ -61,19 +79,38 @@ def write_all(descriptor: int, data: Any) -> None:
 
 
 class NewFile:
-    """A file being written. If `durable`, it is on the disk once closed."""
+    """A file being written. If `durable`, it is on the disk once closed.
 
-    def __init__(self, path: str, durable: bool = False) -> None:
-        self.size = 0
+    An object appears only when it is closed without a failure, and carries the `note`.
+    With `at`, the local file exists and is written from that offset, beside other writers.
+    """
+
+    def __init__(
+        self, path: str, durable: bool = False, note: str = "", at: int | None = None
+    ) -> None:
+        self.size = at or 0
         self._directory = os.path.dirname(path)
         self._durable = durable
-        self._flushed = 0
+        self._flushed = self.size
         self._held = bytearray()
+        self._upload: Upload | None = None
+        if is_url(path):
+            from spillmr.system.objects import store
+
+            self._upload = store.Upload(path, note)
+            return
         with writing_in(self._directory):
-            self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            flags = os.O_WRONLY | (os.O_CREAT | os.O_EXCL if at is None else 0)
+            self._descriptor = os.open(path, flags, 0o666)
+            if at:
+                os.lseek(self._descriptor, at, os.SEEK_SET)
 
     def write(self, data: Any) -> None:
         self.size += len(data)
+        if self._upload:
+            with writing_in(self._directory):
+                self._upload.write(data)
+            return
         if len(self._held) + len(data) < tuning.GATHERED_WRITES:
             self._held += memoryview(data)
             return
@@ -99,6 +136,9 @@ class NewFile:
 
     def __exit__(self, failure: object, *_: object) -> None:
         with writing_in(self._directory):
+            if self._upload:
+                self._upload.__exit__(failure)
+                return
             try:
                 if failure is None:
                     write_all(self._descriptor, self._held)
@@ -116,6 +156,13 @@ def write_file(path: str, chunks: Iterable[Any], durable: bool = False) -> None:
 
 def read_range(path: str, offset: int, size: int) -> bytes:
     """Bytes of a file that spillmr wrote. No descriptor stays open, so fan-in needs none."""
+    if is_url(path):
+        from spillmr.system.objects import store
+
+        with reading(path):
+            if min(offset, size) >= 0 and len(data := store.read(path, offset, size)) == size:
+                return data
+        raise DamagedError(f"{path} is truncated")
     try:
         with open(path, "rb", buffering=0) as file:
             inside = offset >= 0 and 0 <= size <= os.fstat(file.fileno()).st_size - offset
@@ -124,6 +171,33 @@ def read_range(path: str, offset: int, size: int) -> bytes:
     except OSError as error:
         raise DamagedError(f"cannot read {path}: {error.strerror}") from None
     raise DamagedError(f"{path} is truncated")
+
+
+class _Download(io.RawIOBase):
+    def __init__(self, url: str) -> None:
+        self._url, self._position, self._has_ended = url, 0, False
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        from spillmr.system.objects import store
+
+        with reading(self._url):
+            data = b"" if self._has_ended else store.read(self._url, self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position, self._has_ended = self._position + len(data), len(data) < len(buffer)
+        return len(data)
+
+
+def reader(path: str) -> io.BufferedReader:
+    """For reading from start to end."""
+    if is_url(path):
+        return io.BufferedReader(_Download(path), tuning.DOWNLOADED_AT_ONCE)
+    return open(path, "rb")
 
 
 def sync_all(paths: list[str]) -> None:
@@ -154,12 +228,39 @@ def sync(path: str) -> None:
 
 
 def remove(path: str) -> None:
+    if is_url(path):
+        remove_all([path])
+        return
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
 
 
+def remove_all(paths: Iterable[str]) -> None:
+    """Objects go a thousand to a request."""
+    urls = []
+    for path in paths:
+        urls.append(path) if is_url(path) else remove(path)
+    if urls:
+        from spillmr.system.objects import store
+
+        with writing_in(os.path.dirname(urls[0])):
+            store.delete(urls)
+
+
+def files_in(directory: str) -> list[str]:
+    """The paths of what a directory holds; or of all the objects below a URL."""
+    if not is_url(directory):
+        return [os.path.join(directory, name) for name in os.listdir(directory)]
+    from spillmr.system.objects import store
+
+    with reading(directory):
+        return [each.url for each in store.listing(directory)]
+
+
 def remove_tree(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
+    if is_url(path):
+        remove_all([path, *files_in(path)])
+    elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path, ignore_errors=True)
     else:
         remove(path)
@@ -167,6 +268,10 @@ def remove_tree(path: str) -> None:
 
 def clear(directory: str, spared: Container[str]) -> None:
     """Remove all that one of spillmr's own directories holds, but for the names given."""
+    if is_url(directory):
+        start = len(directory.rstrip("/")) + 1
+        remove_all(url for url in files_in(directory) if url[start:].split("/")[0] not in spared)
+        return
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(directory):
             if name not in spared:
@@ -182,7 +287,13 @@ def link_or_move(path: str, new_path: str) -> None:
 
 
 def checksum(path: str) -> str | None:
-    """Of a whole file; None if it cannot be read."""
+    """Of a whole file; None if it cannot be read. An object's ETag, which a listing gives too."""
+    if is_url(path):
+        from spillmr.system.objects import store
+
+        with reading(path), contextlib.suppress(FileNotFoundError):
+            return store.head(path).etag
+        return None
     hasher = xxhash.xxh3_128()
     try:
         with open(path, "rb", buffering=0) as file:

@@ -219,6 +219,19 @@ LEAST_BLOCKS_READ = 64
 # Spills. All are estimates.
 
 WRITE_BYTES = MIB
+BLOCKS_IN_A_PAGE = 64
+"""Of a long run's index. A range reducer decodes a page or two, and an entry for each other."""
+SPILL_TAIL = 64 * KIB
+"""What is first read of a spill in an object store. It holds the index of 1,000 blocks."""
+RUN_RANGE_BYTES = 512 * KIB, 8 * MIB
+"""One request for a run in an object store. The least is the largest block."""
+RANGES_AHEAD = 4
+REQUESTS_AT_ONCE = 16
+"""Of one merge, or for small objects. At 50 ms each, the least ranges then come at 160 MB/s."""
+DOWNLOADED_AT_ONCE = 4 * MIB
+"""Of an object in scratch that is read from start to end."""
+JOURNAL_SECONDS, JOURNAL_LAG, JOURNAL_SEGMENT = 1.0, 0.01, MIB
+"""In an object store, entries wait this long, or this share of the run so far, or for this many."""
 SPILL_BUFFER_BLOCK = MIB // 2
 LARGEST_COMPRESSED = 2 * MIB
 """A larger block is one very large row, and lz4 would hold two more copies of it."""
