@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 from spillmr.errors import UsageError
 from spillmr.job.options import Options
+from spillmr.system.objects.urls import is_url
 
 
 class ArrowStream(Protocol):
@@ -40,20 +41,18 @@ def flattened(given: Any, name: str | None = None) -> Named:
 @contextlib.contextmanager
 def as_paths(inputs: Named, options: Options) -> Iterator[list[tuple[str | None, str]]]:
     """Frames are saved in scratch, where any scheduler's tasks can share and reread them."""
-    from spillmr.api.temporary import TemporaryFolder
     from spillmr.results.publishing.destination import check_local
     from spillmr.results.read.result import Result
 
     check_local(options.output, options.scratch)
-    if all(isinstance(each, str | os.PathLike) for _, each in inputs):
-        folder = None
-    else:
+    folder, cleanup = "", contextlib.ExitStack()
+    if not all(isinstance(each, str | os.PathLike) for _, each in inputs):
         from spillmr.inputs.frames.saving import save
 
-        folder = TemporaryFolder(_scratch_root(options))
+        folder = _folder_for_frames(options, cleanup)
     saved, paths, numbers = {}, [], Counter[str | None]()
     counts = Counter(name for name, _ in inputs)
-    try:
+    with cleanup:
         for name, each in inputs:
             numbers[name] += 1
             if isinstance(each, Result):
@@ -61,24 +60,33 @@ def as_paths(inputs: Named, options: Options) -> Iterator[list[tuple[str | None,
             elif isinstance(each, str | os.PathLike):
                 path = os.fsdecode(each)
             else:
-                assert folder
                 words = type(each).__name__, name, str(numbers[name]) if counts[name] > 1 else None
                 label = f"<{' '.join(filter(None, words))}>"
                 if id(each) not in saved:  # A reader gives its rows only once.
-                    saved[id(each)] = save(each, label, folder.path, options)
+                    saved[id(each)] = save(each, label, folder, options)
                 path = saved[id(each)].called(label)
             paths.append((name, path))
         yield paths
-    finally:
-        if folder:
-            folder.remove()
+
+
+def _folder_for_frames(options: Options, cleanup: contextlib.ExitStack) -> str:
+    from spillmr.api.temporary import TemporaryFolder
+
+    if options.on_cluster and is_url(options.scratch or ""):
+        from spillmr.system.remote_workspace import RemoteWorkspace
+
+        return cleanup.enter_context(RemoteWorkspace(options.scratch)).directory("frames")
+    folder = TemporaryFolder(_scratch_root(options))
+    cleanup.callback(folder.remove)
+    return folder.path
 
 
 def _scratch_root(options: Options) -> str:
     """Where the run keeps its own scratch, so that whoever sees that sees the frames."""
     from spillmr.results.publishing.destination import Destination
-    from spillmr.system.workspace import ROOT_NAME, cache_root
+    from spillmr.system.workspace import ROOT_NAME, local_root
 
-    if options.scratch or options.output is None or options.publishes_nothing:
-        return options.scratch or cache_root()
+    has_local_output = options.output is not None and not is_url(options.output)
+    if options.scratch or not has_local_output or options.publishes_nothing:
+        return local_root(options.scratch)
     return os.path.join(os.path.dirname(Destination.of(options.output).path), ROOT_NAME)

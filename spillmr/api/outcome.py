@@ -11,7 +11,7 @@ from spillmr.errors import UsageError
 from spillmr.job.options import Options
 from spillmr.results.publishing.destination import Destination
 from spillmr.results.read.result import Result
-from spillmr.system.workspace import cache_root
+from spillmr.system.workspace import local_root
 
 
 def result_of(execute: Callable[[Options, bool], Any], options: Options) -> Result:
@@ -24,7 +24,7 @@ def result_of(execute: Callable[[Options, bool], Any], options: Options) -> Resu
             return _NoDirectory(options.output, statistics or {})
         return Result(options.output)
     with contextlib.ExitStack() as cleanup:
-        folder = TemporaryFolder(options.scratch or cache_root())
+        folder = TemporaryFolder(local_root(options.scratch))
         cleanup.callback(folder.remove)
         options.output = os.path.join(folder.path, "result")
         execute(options, False)

@@ -7,26 +7,35 @@ from typing import TYPE_CHECKING
 import click
 
 from spillmr.display.terminal import counted, show
+from spillmr.errors import UsageError
+from spillmr.system.objects.urls import STORES, shown
 
 if TYPE_CHECKING:
     from spillmr.system.workspace import WorkspaceInfo
 
 
 @click.command(epilog="Example: spillmr scratch reports/ --clean")
-@click.argument("directory", metavar="[DIR]", required=False, type=click.Path(exists=True))
+@click.argument("directory", metavar="[DIR]", required=False)
 @click.option("--clean", is_flag=True, help="Remove all of it that no run holds.")
 def scratch(directory: str | None, clean: bool) -> None:
     """List the work that --resume and --incremental have kept.
 
-    DIR is a folder that holds outputs, a --scratch folder, or one output. Default: the working
-    directory and the user's cache directory.
+    DIR is a folder that holds outputs, a --scratch folder or URL, or one output. Default: the
+    working directory and the user's cache directory.
     """
     from spillmr.display.tables import table
     from spillmr.system.units import format_duration, format_size
-    from spillmr.system.workspace import remove_workspace
 
+    if directory and directory.startswith(STORES):
+        from spillmr.system.remote_workspace import remove_workspace, workspaces_under
+
+        workspaces = workspaces_under(directory)
+    else:
+        from spillmr.system.workspace import remove_workspace
+
+        workspaces = _on_the_disk(directory)
     rows, size = [], 0
-    for found in _workspaces(directory):
+    for found in workspaces:
         state = "in use" if found.is_held else "kept" if found.is_kept else "abandoned"
         if clean:
             state = "removed" if remove_workspace(found.path) else "in use"
@@ -41,13 +50,15 @@ def scratch(directory: str | None, clean: bool) -> None:
     show("\n".join([*lines, f"{format_size(size)} {total}"]))
 
 
-def _workspaces(directory: str | None) -> list["WorkspaceInfo"]:
+def _on_the_disk(directory: str | None) -> list["WorkspaceInfo"]:
     from spillmr.results.manifest import is_result
     from spillmr.system.workspace import ROOT_NAME, cache_root, workspaces_under
 
     output = None
     if directory is None:
         roots = [ROOT_NAME, cache_root()]
+    elif not os.path.exists(directory):
+        raise UsageError(f"{shown(directory)} does not exist")
     elif os.path.isfile(directory) or is_result(directory):
         output = os.path.realpath(directory)
         roots = [os.path.join(os.path.dirname(output), ROOT_NAME)]

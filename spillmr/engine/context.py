@@ -1,7 +1,7 @@
 """What every stage of one run shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from spillmr.engine.monitor import Monitor
@@ -14,6 +14,7 @@ from spillmr.reuse.uses import LATER, MAP, state_table
 from spillmr.schedulers.events import Reporter
 from spillmr.schedulers.local import Scheduler
 from spillmr.shuffle.runs import Spill, Storage
+from spillmr.system import fs, tuning
 from spillmr.system.budget import Budget
 from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report, Task, Work
@@ -34,6 +35,7 @@ class RunContext:
     observer: Callable[[], Observer | None] = lambda: None
     """Makes one for each phase, if work is kept."""
     keeps_samples: bool = False
+    _discarded: list[str] = field(default_factory=list)
 
     def phase(self, name: str, **more: Any) -> Phase:
         return Phase(name, self.scheduler, self.journal, self.monitor, self.reporter, **more)
@@ -68,7 +70,15 @@ class RunContext:
             "observer": self.observer(),
         }
 
+    def discard(self, path: str) -> None:
+        """Remove a file from scratch. Objects wait to go together, or with the workspace."""
+        self._discarded.append(path)
+        if not self.storage.prefix or len(self._discarded) >= tuning.REQUESTS_AT_ONCE:
+            fs.remove_all(self._discarded)
+            self._discarded.clear()
+
     def free(self, spills: list[Spill]) -> None:
+        self.storage.delete(spills)
+        self.monitor.count_scratch(-sum(spill.size for spill in spills if spill.handle))
         for spill in spills:
-            self.storage.store.delete(spill.handle)
             spill.handle = ""  # A handle may be the bytes themselves.

@@ -43,8 +43,7 @@ from spillmr.reuse.uses import Uses
 from spillmr.schedulers.events import Reporter
 from spillmr.schedulers.local import Scheduler, Sequential
 from spillmr.schedulers.watchdog import Watchdog
-from spillmr.shuffle.runs import Storage
-from spillmr.shuffle.stores import InMemory, LocalDisk
+from spillmr.shuffle.stores import InMemory, store_at
 from spillmr.system import process
 from spillmr.system.budget import default_memory
 from spillmr.system.machine import peak_resident_memory
@@ -126,10 +125,10 @@ class _Run:
             pieces = [pieces_for(s, self._budget.workers, options) for s in self._plan.stages]
             self._reporter.show(explain(self._plan, pieces, self._budget, self._memory))
             return None
-        directories = Directories(destination, options.scratch, type(self._job).__name__)
+        directories = Directories(destination, options, type(self._job).__name__)
         self._directories = self._stack.enter_context(directories)
         # What is in the way may be this very job's result, published just before a kill.
-        if not (options.resume and self._directories.home.is_kept):
+        if not (options.resume and self._directories.scratch.is_kept):
             self._check_destination()
         self._attempt = Attempt(destination.path if destination else None)
         self._stack.enter_context(self._attempt.recorded())
@@ -196,7 +195,7 @@ class _Run:
             options,
             self._scheduler,
             budget,
-            Storage(self._open_store(), directories.runs, budget.run_block),
+            directories.storage(self._open_store(), budget),
             directories.parts,
             self._kept.journal,
             monitor,
@@ -222,7 +221,7 @@ class _Run:
     def _open_store(self) -> Store:
         choice = self._options.store
         if isinstance(choice, str):
-            return InMemory() if choice == "in_memory" else LocalDisk()
+            return InMemory() if choice == "in_memory" else store_at(self._directories.runs)
         handles = self._directories.scratch.directory("handles")
         return self._stack.enter_context(watched(choice, handles))
 

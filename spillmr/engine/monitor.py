@@ -7,6 +7,7 @@ import time
 from spillmr.job.base import Job
 from spillmr.schedulers.events import Reporter
 from spillmr.system.machine import proportional_memory
+from spillmr.system.objects.urls import is_url
 from spillmr.system.units import format_size
 from spillmr.tasks.stage import is_built_in
 from spillmr.tasks.task import Report, Task
@@ -41,10 +42,17 @@ class Monitor:
         self._due = began + max((time.monotonic() - began) / _SHARE_OF_TIME, _LEAST_INTERVAL)
 
     def sample_scratch(self) -> None:
-        # A task may remove a file meanwhile.
-        with contextlib.suppress(OSError), os.scandir(self._scratch) as entries:
-            self.scratch_in_use = sum(entry.stat().st_size for entry in entries)
+        if not is_url(self._scratch):
+            # A task may remove a file meanwhile.
+            with contextlib.suppress(OSError), os.scandir(self._scratch) as entries:
+                self.scratch_in_use = sum(entry.stat().st_size for entry in entries)
         self.peak_scratch = max(self.peak_scratch, self.scratch_in_use)
+
+    def count_scratch(self, change: int) -> None:
+        """An object store is not looked at, since that takes requests: its runs are added up."""
+        if is_url(self._scratch):
+            self.scratch_in_use = max(self.scratch_in_use + change, 0)
+            self.sample_scratch()
 
     def note(self, largest: str, held: int) -> None:
         """The run held at least this much, and `largest` the most of it."""
@@ -56,6 +64,7 @@ class Monitor:
     def consider(self, report: Report) -> None:
         """Learn from a finished task what, other than the job's code, may have taken the memory."""
         self._bulkiest = max(self._bulkiest, report.bulkiest)
+        self.count_scratch(sum(spill.size for spill in report.spills))
 
     def conclude(self) -> None:
         """Warn if the ceiling was passed. Only now is the peak known."""

@@ -134,6 +134,7 @@ class Phase:
 
     def tick(self, workers: dict[int, Task | None]) -> None:
         process.check_for_stop()
+        self.journal.tick()
         self._workers = workers
         self._most_workers = max(self._most_workers, len(workers))
         self.monitor.sample(workers)

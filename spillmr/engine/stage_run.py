@@ -22,7 +22,7 @@ from spillmr.operators.partitioning import LETTERS, Partitioning
 from spillmr.results.survey import Survey
 from spillmr.reuse.uses import digest
 from spillmr.shuffle.runs import Spill
-from spillmr.system import fs, tuning
+from spillmr.system import tuning
 from spillmr.system.machine import memory_limit
 from spillmr.system.units import KIB, MIB
 from spillmr.tasks.emit import check_fits_in_memory
@@ -150,8 +150,9 @@ class StageRun:
         size = size or split_size_for(total, context.budget.workers, context.options)
         context.journal.commit(cuts, size)
         in_all = sum(spill.rows for spill in spills)
-        for spill in spills:
-            blocks = context.storage.index(spill, 0).blocks
+        indexes = context.storage.each(partial(context.storage.index, partition=0), spills)
+        for spill, index in zip(spills, indexes, strict=True):
+            blocks = index.blocks
             step = max(len(blocks) * size // max(spill.raw_size, 1), 1)
             for start in range(0, len(blocks), step):
                 mine = blocks[start : start + step]
@@ -165,7 +166,7 @@ class StageRun:
                 rows += sum(block.rows for block in mine)
 
     def _source_tasks(self, size: int) -> Iterator[Task]:
-        workers, scratch = self.context.budget.workers, self.context.storage.scratch
+        workers, scratch = self.context.budget.workers, self.context.storage.shared
         assert self.stage.source
         with running("source() failed"):
             for split in source_chunks(self.stage.source(), size, workers, scratch):
@@ -176,7 +177,7 @@ class StageRun:
         keeps, wanted = context.options.keeps_work and file.is_stored, self._wanted[id(file)]
         if piece.between == wanted[0]:
             sizes = tuning.FIRST_KEPT_CHUNK if keeps and context.options.incremental else MIB, size
-            record, scratch = context.budget.among(1).record, context.storage.scratch
+            record, scratch = context.budget.among(1).record, context.storage.shared
             self._chunks[id(file)] = stream_chunks(file, sizes, record, scratch, wanted)
         chunks = iter(self._chunks[id(file)].__next__, None)
         if keeps and piece.between[1] is None:
@@ -190,7 +191,7 @@ class StageRun:
     def _mapped(self, task: Task, report: Report) -> None:
         for split in task.splits:
             if split.chunk:
-                fs.remove(split.chunk.path)
+                self.context.discard(split.chunk.path)
         report.skipped.check(self.errors_left, self.context.options.max_errors)
         self.errors_left -= report.skipped.count
         self._spilled += sum(spill.size for spill in report.spills)

@@ -54,7 +54,7 @@ def watched(store: object, receipts: str) -> Iterator[Store]:
     try:
         yield ours
     finally:
-        for entry in os.scandir(receipts):
+        for path in fs.files_in(receipts):
             # A store that is failing must not hide the error that ended the run.
-            with contextlib.suppress(JobError, EOFError), open(entry.path, "rb") as file:
-                ours.delete(_Handle(pickle.load(file), entry.path))
+            with contextlib.suppress(JobError, EOFError), fs.reader(path) as file:
+                ours.delete(_Handle(pickle.load(file), path))

@@ -167,7 +167,7 @@ def _pairs_of(source: Any) -> Iterable[Any]:
 def source_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
     assert split.chunk
     before = split.chunk.before
-    with open(split.chunk.path, "rb") as file:
+    with fs.reader(split.chunk.path) as file:
         while (start := file.tell()) < split.end:
             keys, values = [], []
             while file.tell() < min(start + request.limits.block, split.end):

@@ -28,7 +28,6 @@ from spillmr.inputs.prologue import (
 from spillmr.inputs.reading import LINE_FORMATS, InputFile, Reading
 from spillmr.inputs.streams import Stream
 from spillmr.system import tuning
-from spillmr.system.files import LOCAL
 from spillmr.system.units import KIB, clamp, format_size
 
 _NO_PROLOGUE = Prologue()
@@ -95,7 +94,7 @@ class Text(msgspec.Struct):
 
 def read_split(split: Split, limits: Limits) -> Iterator[Text]:
     chunk = split.chunk
-    saved = chunk and InputFile(chunk.path, _AS_STORED, size=LOCAL.status(chunk.path).size)
+    saved = chunk and InputFile(chunk.path, _AS_STORED, size=split.end)
     with Stream(saved or split.file) as stream:
 
         def with_progress(text: Text) -> Text:

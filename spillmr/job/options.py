@@ -101,7 +101,9 @@ class Options:
     timeout: Any = _option("Fail if the run takes longer, as in 90s, 20m or 2h.", "DURATION")
     task_timeout: Any = _option("Fail if any one task takes longer.", "DURATION")
     max_errors: int = _option("Skip up to N bad records, and list them.", "N", 0, least=0)
-    scratch: Any = _option("Where runs spill. Default: .spillmr beside the output.", "DIR")
+    scratch: Any = _option(
+        "Where runs spill: a folder or s3://... Default: .spillmr beside the output.", "DIR"
+    )
     sample: int | None = _option(
         "Show what the job emits for its first N records; publish nothing.", "N", least=1
     )
@@ -151,6 +153,10 @@ class Options:
             raise UsageError("--resume and --incremental need -o: work is kept for an output")
         if self.keeps_work and self.store != "local_disk":
             raise UsageError("--resume and --incremental need the local_disk store")
+
+    @property
+    def on_cluster(self) -> bool:
+        return isinstance(self.scheduler, str) and "://" in self.scheduler and not self.sample
 
     @property
     def keeps_work(self) -> bool:

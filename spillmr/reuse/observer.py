@@ -7,6 +7,7 @@ those functions are wrapped for as long as any observer is at work.
 import contextlib
 import functools
 import importlib.util
+import linecache
 import os
 import re
 import sys
@@ -19,12 +20,14 @@ from typing import Any, NamedTuple, Self
 
 from spillmr.reuse import bytecode
 from spillmr.reuse.code import is_jobs_file, loaded_code
-from spillmr.reuse.uses import Use, Uses, merged, versions_now
+from spillmr.reuse.uses import Use, Uses, merged, portable, versions_now
 from spillmr.system import fs
 
 MOST_FILES = 10_000
 
-_ENGINE = re.compile(r"spillmr\.(api|engine|schedulers|tasks|operators|inputs|job|commands)\.")
+_ENGINE = re.compile(
+    r"spillmr\.(api|engine|schedulers|tasks|operators|inputs|job|commands)\.|spillmr\.shuffle\.read_ahead"
+)
 """What lies beneath these is the engine's doing. `open_result` is the job's."""
 _ENGINES_LIBRARIES = {"spillmr", "cloudpickle", "lz4", "msgspec", "numpy", "pyarrow", "xxhash"}
 _CHORES = {"logging", "warnings", "traceback", "linecache", "tempfile", "loguru", "structlog"}
@@ -44,13 +47,16 @@ class Observer:
         ignored: Collection[str] = (),
         known: Uses | None = None,
         named: Collection[str] | None = None,
+        is_portable: bool = False,
     ) -> None:
         """Paths in `ignored` or under them are not noted, nor are modules that are `known`.
 
         Writing a file is noted too, since it explains a change; with `named`, only for those.
+        If it `is_portable`, libraries have versions that another machine can check.
         """
         self._ignored, self._known = tuple(map(os.path.abspath, ignored)), known or {}
         self._named = None if named is None else set(map(os.path.abspath, named))
+        self._is_portable = is_portable
         self._uses: Uses = {}
         self._met: set[Use] = set()
         self._written: set[str] = set()
@@ -61,7 +67,7 @@ class Observer:
         """Whether the job has looked at an input by itself, and may remember what it saw."""
 
     def __reduce__(self) -> Any:
-        return Observer, (self._ignored, self._known, self._named)
+        return Observer, (self._ignored, self._known, self._named, self._is_portable)
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -76,13 +82,17 @@ class Observer:
         with _hooked(_AtWork(self, absolute, set())):
             yield
 
+    def ignore(self, directory: str) -> None:
+        self._ignored = (*{*self._ignored, os.path.abspath(directory)},)
+
     def uses(self) -> Uses:
         return dict(self._uses)
 
     def uses_with_code(self) -> Uses:
         # Looking through every module costs more than a small file's task, so only on a change.
         if (modules := frozenset(sys.modules)) != self._modules:
-            loaded = loaded_code(self._began).items()
+            code = loaded_code(self._began)
+            loaded = (portable(code) if self._is_portable else code).items()
             self.add({use: version for use, version in loaded if self._known.get(use) != version})
             self._modules = modules
         return self.uses()
@@ -227,7 +237,8 @@ def sqlite_uses(database: Any) -> Iterator[Use]:
 def _executed(code: Any) -> Iterator[Use]:
     """A module of the user's that is imported only now was not there to be read before."""
     if isinstance(code, CodeType) and code.co_name == "<module>" and is_jobs_file(code.co_filename):
-        yield from bytecode.uses_in(code, {}) if os.path.isfile(code.co_filename) else ()
+        has_source = os.path.isfile(code.co_filename) or code.co_filename in linecache.cache
+        yield from bytecode.uses_in(code, {}) if has_source else ()
 
 
 def _program(command: Any, *_: Any) -> list[Use]:

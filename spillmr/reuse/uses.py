@@ -161,6 +161,7 @@ _VERSIONS: dict[str, Callable[[str], str]] = {
     "named": _tree,
     "source": content,
     "library": stamp,
+    "package": content,
     "tree": _tree,
     "presence": _presence,
     "status": _size_and_time,
@@ -180,11 +181,20 @@ def versions_now(uses: Iterable[Use]) -> Uses:
     return {use: _VERSIONS[use.kind](use.name) if use.kind in _VERSIONS else "" for use in uses}
 
 
+def portable(code: Uses) -> Uses:
+    """With libraries known by their bytes, which costs a reading but holds on any machine."""
+    known = {use: version for use, version in code.items() if use.kind != "library"}
+    for use in code.keys() - known.keys():
+        is_as_imported = stamp(use.name) == code[use]
+        known[use._replace(kind="package")] = content(use.name) if is_as_imported else UNKNOWN
+    return known
+
+
 def merged(use: Use, known: str, seen: str) -> str:
     """The version to record for something that is on record, and has been seen again."""
     if use.kind == "state" or agrees(known, seen):
         return known
-    if use.kind == "library" and UNKNOWN not in (known, seen):
+    if use.kind in ("library", "package") and UNKNOWN not in (known, seen):
         return f"{known}|{seen}"  # Each machine of a cluster has its own copy.
     return UNKNOWN
 

@@ -1,4 +1,4 @@
-"""The same tasks on Dask distributed, with input, scratch and output on a shared directory."""
+"""The same tasks on Dask distributed, whose workers share a directory or an object store."""
 
 import contextlib
 import logging
@@ -6,28 +6,37 @@ import pickle
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
+
+import msgspec
 
 import spillmr
 from spillmr.errors import UsageError, WorkerError
 from spillmr.job.base import Job, parameters
-from spillmr.reuse.code import LongLivedImports
-from spillmr.schedulers import shipping
-from spillmr.schedulers.executor import OnExecutor, Runner, Submitted, run_packed
+from spillmr.schedulers import dask_worker, shipping
+from spillmr.schedulers.dask_worker import DaskTether
+from spillmr.schedulers.executor import OnExecutor, Runner, Submitted
+from spillmr.schedulers.late_imports import LateImports
 from spillmr.schedulers.local import A, T
-from spillmr.schedulers.tether import Tether
+from spillmr.schedulers.tether import BEAT_SECONDS, Tether
 from spillmr.schedulers.watchdog import Watchdog
-from spillmr.system import tuning
+from spillmr.system import fs, tuning
 from spillmr.system.budget import Budget
-from spillmr.tasks.task import Report, Task, Work
+from spillmr.system.objects.urls import is_url
+from spillmr.tasks.task import Report, Work
 
 _CONNECT_SECONDS = 10
 _SECONDS_WITHOUT_WORKERS = 60
+_STATUSES_A_SECOND = 400
+"""From all the tasks together, since each passes through the scheduler."""
+_URLS_CHECKED = 8
 
 
 class OnCluster(OnExecutor):
@@ -53,6 +62,8 @@ class OnCluster(OnExecutor):
             raise WorkerError(f"the Dask scheduler at {address} has no workers") from None
         self._threads: list[int] = list(self._client.nthreads().values())
         self._checked = self._last_saw_workers = time.monotonic()
+        self._tethers: WeakValueDictionary[str, DaskTether] = WeakValueDictionary()
+        self._client.subscribe_topic(dask_worker.TOPIC, self._hear)
         super().__init__(self._client.get_executor(pure=False), watchdog)
 
     def workers(self, asked: int | None) -> int:
@@ -81,35 +92,51 @@ class OnCluster(OnExecutor):
         version = spillmr.__version__
 
         # Nested, so that it is sent whole to a worker that may not have spillmr.
-        def problem() -> str | None:
+        def wrong_version() -> str | None:
             import importlib.util
-            import os
 
             if importlib.util.find_spec("spillmr") is None:
                 return "does not have spillmr installed"
-            if (theirs := importlib.import_module("spillmr").__version__) != version:
-                return f"has spillmr {theirs}, not {version}"
-            unseen = [path for path in scratch if not os.access(path, os.W_OK)]
-            unseen += [path for path in inputs if not os.access(path, os.R_OK)]
-            if unseen:
-                return (
-                    f"cannot see {unseen[0]}; input, scratch and output must be on a directory "
-                    "that every worker shares, at the same path and as the same user"
-                )
-            return None
+            theirs = importlib.import_module("spillmr").__version__
+            return None if theirs == version else f"has spillmr {theirs}, not {version}"
 
-        for check in (problem, _refresh_imports):
-            for address, answer in self._client.run(check, on_error="ignore").items():
-                if answer:
-                    raise WorkerError(f"the Dask worker at {address} {answer}")
+        self._check(wrong_version)
+        with _probed(scratch) as probes:
+            self._check(dask_worker.problem_with, dask_worker.Needs(probes, _a_few_urls(inputs)))
+
+    def _check(self, problem: Callable[..., Any], *arguments: Any) -> None:
+        for address, answer in self._client.run(problem, *arguments, on_error="ignore").items():
+            if answer:
+                raise WorkerError(f"the Dask worker at {address} {answer}")
 
     def everywhere(self, function: Callable[[A], T], argument: A) -> list[T]:
-        answers = self._client.run(_pickled_answer, function, argument)
+        answers = self._client.run(dask_worker.pickled_answer, function, argument)
         return list(map(pickle.loads, answers.values()))
 
     def _runner(self, work: Work) -> Runner:
         _make_paths_absolute(work.job)
-        return partial(_run_on_worker, shipping.pack(work, shipping.local_modules()))
+        late = LateImports()
+        packed = shipping.pack(work, shipping.local_modules(), late.follow)
+        self._shipped = late.uses() if work.observer else {}
+        return partial(dask_worker.run_on_worker, packed, late)
+
+    def _tether(self, work: Work) -> Tether:
+        beat = max(BEAT_SECONDS, work.budget.workers / _STATUSES_A_SECOND)
+        tether = DaskTether(fs.unique_name("task"), beat)
+        self._tethers[tether.name] = tether
+        return tether
+
+    def _hear(self, logged: tuple[float, bytes]) -> None:
+        """In the client's thread. Other runs' tasks are heard too."""
+        with contextlib.suppress(msgspec.DecodeError, TypeError):
+            event = msgspec.msgpack.decode(logged[1], type=dask_worker.Event)
+            if tether := self._tethers.get(event.tether):
+                tether.hear(event)
+
+    def _completed(self, report: Report, tether: Tether) -> None:
+        assert isinstance(tether, DaskTether)
+        report.retries = max(tether.attempts - 1, 0)
+        report.uses = report.uses | self._shipped
 
     def _idle(self) -> None:
         """Dask would wait for ever for a worker to come back."""
@@ -135,55 +162,38 @@ class OnCluster(OnExecutor):
 
     def _give_up_on(self, stuck: list[Submitted]) -> None:
         """Only ending its process ends a blocked thread. A nanny then starts another worker."""
-        paths = {each.tether.path for each in stuck}
+        names = {each.tether.name: each for each in stuck if isinstance(each.tether, DaskTether)}
         with contextlib.suppress(Exception):  # The run has failed already, for a better reason.
-            holding = self._client.run(_held_by_a_nannys_worker, paths, on_error="ignore")
+            holding = self._client.run(
+                dask_worker.held_by_a_nannys_worker, set(names), on_error="ignore"
+            )
             if addresses := [address for address, held in holding.items() if held]:
                 self._client.restart_workers(addresses, timeout=_SECONDS_WITHOUT_WORKERS)
-                paths.difference_update(*holding.values())
-        super()._give_up_on([each for each in stuck if each.tether.path in paths])
+                stuck = [names[name] for name in set(names).difference(*holding.values())]
+        super()._give_up_on(stuck)
 
     def close(self) -> None:
         self._client.close()
 
 
-def _pickled_answer(function: Callable[[A], Any], argument: A) -> bytes:
-    """Dask would send a named tuple as a plain one."""
-    return pickle.dumps(function(argument))
-
-
-@cache
-def _imports() -> LongLivedImports:
-    import psutil
-
-    return LongLivedImports(psutil.Process().create_time())
-
-
-def _refresh_imports() -> str | None:
-    """In a worker, which may have imported the job's modules long ago."""
-    stuck = _imports().refresh()
-    return f"holds an older {stuck[0]} than the one on its disk; restart it" if stuck else None
-
-
-_running_here: set[str] = set()
-"""In a worker: the tethers of its tasks."""
-
-
-def _run_on_worker(packed: bytes, task: Task, tether: Tether) -> Report:
-    from distributed import get_worker
-
-    worker = get_worker()
-    state = worker.state.tasks[worker.get_current_task()]
-    _running_here.add(tether.path)
+@contextlib.contextmanager
+def _probed(places: list[str]) -> Iterator[list[str]]:
+    """With an object in place of each prefix: a worker may have another store of the same name."""
+    prefixes = list(filter(is_url, places))
+    probe = fs.unique_name("probe")
     try:
-        # Dask marks the task so when its client has gone, as after a SIGKILL.
-        return run_packed(packed, task, tether, lambda: state.state == "cancelled")
+        for prefix in prefixes:
+            fs.write_file(f"{prefix}/{probe}/{probe}", [])
+        yield [f"{place}/{probe}/{probe}" if is_url(place) else place for place in places]
     finally:
-        _running_here.remove(tether.path)
+        for prefix in prefixes:
+            fs.clear(f"{prefix}/{probe}", ())
 
 
-def _held_by_a_nannys_worker(paths: set[str], dask_worker: Any) -> set[str]:
-    return paths & _running_here if dask_worker.nanny else set()
+def _a_few_urls(paths: list[str]) -> list[str]:
+    """And all the local paths. Each URL is a request from every worker; so one for a bucket."""
+    by_bucket = {tuple(path.split("/")[:3]): path for path in filter(is_url, paths)}
+    return [*filterfalse(is_url, paths), *list(by_bucket.values())[:_URLS_CHECKED]]
 
 
 def _make_paths_absolute(job: Job) -> None:

@@ -1,13 +1,14 @@
 """Tasks on a `concurrent.futures.Executor`."""
 
 import concurrent.futures
+import contextlib
 import copy
-import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
@@ -17,9 +18,10 @@ from spillmr.schedulers import shipping
 from spillmr.schedulers.events import Listener
 from spillmr.schedulers.local import A, Scheduler, T
 from spillmr.schedulers.pool import TICK_SECONDS
-from spillmr.schedulers.tether import BEAT_SECONDS, Status, Tether
+from spillmr.schedulers.tether import BEAT_SECONDS, FileTether, Status, Tether
 from spillmr.schedulers.watchdog import Watchdog
-from spillmr.system import fs, process, tuning
+from spillmr.shuffle.runs import Storage
+from spillmr.system import process, tuning
 from spillmr.system.budget import Budget
 from spillmr.system.machine import usable_cores
 from spillmr.tasks.task import Report, Task, Work
@@ -55,6 +57,12 @@ class OnExecutor(Scheduler):
     def _runner(self, work: Work) -> Runner:
         return _Portable(work)
 
+    def _tether(self, work: Work) -> Tether:
+        return FileTether(work.storage.scratch)
+
+    def _completed(self, report: Report, tether: Tether) -> None:
+        """Add what the task itself could not know."""
+
     def _idle(self) -> None:
         """Called while waiting."""
 
@@ -70,7 +78,7 @@ class OnExecutor(Scheduler):
         try:
             while True:
                 for task in islice(tasks, work.budget.workers - len(running)):
-                    tether = Tether(os.path.join(work.storage.scratch, fs.unique_name("task")))
+                    tether = self._tether(work)
                     running[self._submit(task.name, runner, task, tether)] = Submitted(task, tether)
                 if not running:
                     return
@@ -92,6 +100,7 @@ class OnExecutor(Scheduler):
     def _collect(self, future: Future[Report], submitted: Submitted, listener: Listener) -> None:
         self._watchdog.unwatch(submitted.tether)
         report = self._result_of(future, submitted.task.name)
+        self._completed(report, submitted.tether)
         for _ in range(report.retries):
             listener.retried(submitted.task, "died")
         listener.finished(submitted.task, report)
@@ -151,7 +160,7 @@ class _Portable:
         self._work = _copy_of(work)  # `source` goes on using the original meanwhile.
 
     def __call__(self, task: Task, tether: Tether) -> Report:
-        return _run_on_copy(self._work, task, tether, lambda: False)
+        return _run_on_copy(self._work, task, tether, None)
 
     @cached_property
     def _packed(self) -> bytes:
@@ -171,24 +180,19 @@ _unpacking = threading.Lock()
 _unpacked: dict[bytes, Work] = {}
 
 
-def run_packed(
-    packed: bytes, task: Task, tether: Tether, is_cancelled: Callable[[], bool] = lambda: False
-) -> Report:
+def run_packed(packed: bytes, task: Task, tether: Tether, disk: str | None = None) -> Report:
     """Unpack once for a phase: doing it again would rewrite classes under other threads' tasks."""
     with _unpacking:
         if packed not in _unpacked:
             _unpacked.clear()
             _unpacked[packed] = shipping.unpack_in_worker(packed)
         work = _unpacked[packed]
-    return _run_on_copy(work, task, tether, is_cancelled)
+    return _run_on_copy(work, task, tether, disk)
 
 
-def _run_on_copy(
-    shared: Work, task: Task, tether: Tether, is_cancelled: Callable[[], bool]
-) -> Report:
+def _run_on_copy(shared: Work, task: Task, tether: Tether, disk: str | None) -> Report:
     """An executor has no notion of a worker's life, so each task has its own setup and teardown."""
-    with tether.held(is_cancelled) as status:
-        work = _copy_of(shared)
+    with tether.held() as status, _with_local_scratch(_copy_of(shared), disk) as work:
         work.start()
         report = work.attempt(task, partial(setattr, status, "fraction"))
         for name, n in work.finish().items():
@@ -196,3 +200,20 @@ def _run_on_copy(
     report.peak_memory = 0  # The process is the executor's, and so is its memory.
     report.retries = status.attempt - 1
     return report
+
+
+@contextlib.contextmanager
+def _with_local_scratch(work: Work, disk: str | None) -> Iterator[Work]:
+    """If the run shares only an object store, its own directory is on another machine."""
+    if not (disk and work.storage.prefix):
+        yield work
+        return
+    if work.observer:
+        work.observer.ignore(disk)
+    with tempfile.TemporaryDirectory(
+        prefix="spillmr-", dir=disk, ignore_cleanup_errors=True
+    ) as own:
+        for name, storage in list(vars(work).items()):
+            if isinstance(storage, Storage):
+                setattr(work, name, replace(storage, scratch=own))
+        yield work

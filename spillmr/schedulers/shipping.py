@@ -10,7 +10,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, BinaryIO
 
@@ -50,7 +50,11 @@ def sending() -> Iterator[None]:
         ) from None
 
 
-def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
+def pack(
+    payload: Any,
+    by_value: Iterable[ModuleType],
+    on_function: Callable[[CodeType, str | None], None] = lambda code, package: None,
+) -> bytes:
     """Pickle `payload`, with the code that it uses from these modules, lambdas included."""
     import cloudpickle
 
@@ -70,6 +74,8 @@ def pack(payload: Any, by_value: Iterable[ModuleType]) -> bytes:
             reduced = super().reducer_override(value)
             if reduced is not NotImplemented and _is_python_class(value):
                 classes.append(value)
+            if reduced is not NotImplemented and isinstance(value, FunctionType):
+                on_function(value.__code__, value.__globals__.get("__package__"))
             return reduced
 
     with _registry_lock:

@@ -17,11 +17,13 @@ import os
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TypeAlias
 
 import msgspec
 from sortedcontainers import SortedList
 
+from spillmr.shuffle.read_ahead import begin_together
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.sort import sort_rows
@@ -197,18 +199,28 @@ class Merger(msgspec.Struct):
         cls,
         budget: Budget,
         storage: Storage,
-        spills: Iterable[Spill],
+        spills: list[Spill],
         part: int = 1,
         widen: bool = False,
     ) -> "Merger":
         """One for runs of these spills, in the budget's room for a merge divided by `part`."""
         fan_in = budget.fan_in([part * spill.heaviest_block for spill in spills])
-        return cls(storage, fan_in, budget.merge_batch // part, widen)
+        if storage.is_distant:
+            # A pass over the local disk costs less than reading each run in small ranges.
+            storage = replace(storage, read_ahead=storage.read_ahead // part)
+            longest = max((spill.size // spill.partitions for spill in spills), default=0)
+            held = clamp(2 * longest, 2 * tuning.SPILL_TAIL, 2 * tuning.RUN_RANGE_BYTES[0])
+            fan_in = clamp(storage.read_ahead // held, 2, fan_in)
+        return cls(storage.nearby(), fan_in, budget.merge_batch // part, widen)
 
     def merge(self, runs: list[Run]) -> Iterator[SortedRows]:
         while len(runs) > self.fan_in:
             runs = self._shorten(runs)
             self.passes += 1
+        return self._in_one_pass(runs)
+
+    def _in_one_pass(self, runs: list[Run]) -> Iterator[SortedRows]:
+        begin_together(runs, self.storage.read_ahead)
         return merge(runs, self.batch_weight, self.widen)
 
     def _shorten(self, runs: list[Run]) -> list[Run]:
@@ -217,7 +229,7 @@ class Merger(msgspec.Struct):
         at = 0
         while (excess := len(merged) + len(runs) - at - self.fan_in) > 0 and at < len(runs) - 1:
             width = min(self.fan_in, excess + 1)
-            batches = merge(runs[at : at + width], self.batch_weight, self.widen)
+            batches = self._in_one_pass(runs[at : at + width])
             merged.append(self._read_once(self.storage.write([map(SortedRows.to_spill, batches)])))
             at += width
         return merged + runs[at:]

@@ -5,15 +5,19 @@
 A block is an Arrow record batch, lz4-compressed unless that saves little. A run's index lists its
 schemas and its blocks, each with a checksum and its first key. The directory has a fixed-width
 entry per partition, so a reducer reads only what is its own, however many reducers there are.
+A long run's blocks are listed in *pages*, just before an index that lists only those, so that the
+same holds when the reducers share one run by ranges of keys.
 """
 
 import struct
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
-from typing import Any
+from itertools import chain, pairwise
+from math import inf
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import lz4.block
 import msgspec
@@ -24,8 +28,12 @@ from spillmr.codec.buffers import value_reader
 from spillmr.codec.columns import cut_by_size
 from spillmr.errors import DamagedError
 from spillmr.job.policies import Store
+from spillmr.shuffle.read_ahead import DistantRun, Fetch, Plan, at_once
 from spillmr.shuffle.rows import Rows
-from spillmr.system import tuning
+from spillmr.shuffle.stores import InObjects, LocalDisk, store_at
+from spillmr.system import fs, tuning
+
+T = TypeVar("T")
 
 INDEXED_KEY_BYTES = 256
 """An index keeps this much of a block's first key: a lower bound of the block's keys."""
@@ -43,12 +51,22 @@ class Block(msgspec.Struct, array_like=True, gc=False):
     first_key: bytes
 
 
+class _Page(msgspec.Struct, array_like=True, gc=False):
+    offset: int
+    size: int
+    checksum: int
+    first_key: bytes
+
+
 class RunIndex(msgspec.Struct, array_like=True):
     schemas: list[bytes]
     blocks: list[Block]
+    pages: list[_Page] = []
+    """In place of `blocks`, as it is stored."""
 
 
 _decode_index = msgspec.msgpack.Decoder(RunIndex).decode
+_decode_page = msgspec.msgpack.Decoder(list[Block]).decode
 
 
 class Spill(msgspec.Struct):
@@ -71,66 +89,188 @@ class Storage:
 
     store: Store
     scratch: str
+    """A local directory, which other processes may be unable to see."""
     block_bytes: int
     saves_disk: bool = True
     """False if the runs will fit the page cache."""
+    prefix: str | None = None
+    """The run's place in an object store, if its scratch is there."""
+    read_ahead: int = 0
+    """The bytes that one merge may hold of runs in an object store."""
+
+    @property
+    def shared(self) -> str:
+        """Where to put a file for another process."""
+        return self.prefix or self.scratch
+
+    @property
+    def is_distant(self) -> bool:
+        return isinstance(self.store, InObjects)
+
+    def on_disk(self) -> "Storage":
+        """In shared scratch, whichever store the run chose."""
+        return replace(self, store=store_at(self.shared))
+
+    def nearby(self) -> "Storage":
+        """For spills that only this task will read."""
+        return replace(self, store=LocalDisk()) if self.is_distant else self
 
     def write(self, runs: Iterable[Iterable[Rows]]) -> Spill:
         ratio = (
             tuning.COMPRESSION_PAYS_BELOW
-            if self.saves_disk
+            if self.saves_disk or self.is_distant
             else tuning.CACHED_COMPRESSION_PAYS_BELOW
         )
         writer = _SpillWriter(self.block_bytes, ratio)
         writer.spill.handle = self.store.put(_in_large_writes(writer.chunks(runs)), self.scratch)
         return writer.spill
 
-    def index(self, spill: Spill, partition: int) -> RunIndex:
-        at = spill.size - (spill.partitions - partition) * _ENTRY.size
-        entry = self.store.get(spill.handle, at, _ENTRY.size)
-        if len(entry) != _ENTRY.size:
-            raise _damaged(spill)
-        return _decode_index(self._checked(spill, *_ENTRY.unpack(entry)))
+    def delete(self, spills: Iterable[Spill]) -> None:
+        if self.is_distant:
+            fs.remove_all(spill.handle for spill in spills)
+            return
+        for spill in spills:
+            self.store.delete(spill.handle)
 
-    def _checked(self, spill: Spill, offset: int, size: int, checksum: int) -> bytes:
-        if offset + size > spill.size:
-            raise _damaged(spill)
-        data = self.store.get(spill.handle, offset, size)
-        if xxh3_64_intdigest(data) != checksum:
-            raise _damaged(spill)
-        return data
+    def each(self, function: Callable[[Spill], T], spills: list[Spill]) -> Iterator[T]:
+        """`map`, but a few at once where that spares waiting."""
+        return (at_once if self.is_distant else map)(function, spills)
+
+    def index(self, spill: Spill, partition: int) -> RunIndex:
+        reader = _SpillReader(self.store, spill)
+        return reader.index(partition, b"", None, tuning.SPILL_TAIL * self.is_distant)
+
+    def run_sizes(self, spill: Spill) -> list[int]:
+        """The stored bytes of each partition's run."""
+        size = spill.partitions * _ENTRY.size
+        directory = _SpillReader(self.store, spill).get(spill.size - size, size)
+        ends = (offset + length for offset, length, _ in _ENTRY.iter_unpack(directory))
+        return [end - start for start, end in pairwise([0, *ends])]
 
     def read_blocks(self, spill: Spill, index: RunIndex, blocks: list[Block]) -> Iterator[Rows]:
-        schemas = [pa.ipc.read_schema(pa.py_buffer(schema)) for schema in index.schemas]
-        for block in blocks:
-            yield self._read_block(spill, block, schemas[block.schema])
-
-    def _read_block(self, spill: Spill, block: Block, schema: pa.Schema) -> Rows:
-        data = self._checked(spill, block.offset, block.size, block.checksum)
-        if block.size != block.raw_size:
-            data = lz4.block.decompress(data, block.raw_size)
-        return Rows(pa.ipc.read_record_batch(pa.py_buffer(data), schema), block.raw_size)
+        return self._run(partial(_SpillReader(self.store, spill).fetches, index.schemas, blocks))
 
     def read(self, spill: Spill, partition: int = 0) -> Iterator[Rows]:
         """A run's blocks, in order."""
-        index = self.index(spill, partition)
-        yield from self.read_blocks(spill, index, index.blocks)
+        return self._run(partial(_SpillReader(self.store, spill).plan, partition, b"", None))
 
     def read_between(self, spill: Spill, low: bytes, high: bytes | None) -> Iterator[Rows]:
         """The rows of a one-run spill with `low <= key < high`."""
-        index = self.index(spill, 0)
-        first_keys = [block.first_key for block in index.blocks]
-        start = max(bisect_left(first_keys, low[:INDEXED_KEY_BYTES]) - 1, 0)
-        stop = len(first_keys) if high is None else bisect_left(first_keys, high)
-        blocks = self.read_blocks(spill, index, index.blocks[start:stop])
-        # The index shows that most blocks lie inside, which spares a look at their keys.
-        inside_from = bisect_left(first_keys, low)
-        inside_to = stop if high is None else bisect_left(first_keys, high[:INDEXED_KEY_BYTES]) - 1
+        return self._run(partial(_SpillReader(self.store, spill).plan, 0, low, high))
 
-        def wanted(number: int, rows: Rows) -> Rows:
+    def _run(self, plan: Plan) -> Iterator[Rows]:
+        return DistantRun(plan, self.read_ahead // 2) if self.is_distant else _on_demand(plan)
+
+
+def _on_demand(plan: Plan) -> Iterator[Rows]:
+    for fetch in plan(0):
+        yield from fetch()
+
+
+class _SpillReader(msgspec.Struct):
+    """`most` is the bytes that one request may ask for. With 0, each thing is read by itself."""
+
+    store: Store
+    spill: Spill
+    start: int = 0
+    held: bytes = b""
+    """The spill's bytes from `start`."""
+
+    def get(self, offset: int, size: int) -> bytes:
+        if offset + size > self.spill.size:
+            raise _damaged(self.spill)
+        if 0 <= (at := offset - self.start) <= len(self.held) - size:
+            return self.held[at : at + size]
+        if len(data := self.store.get(self.spill.handle, offset, size)) != size:
+            raise _damaged(self.spill)
+        return data
+
+    def _hold(self, start: int, stop: int) -> None:
+        self.start, self.held = start, self.get(start, stop - start)
+
+    def _checked(self, offset: int, size: int, checksum: int) -> bytes:
+        if xxh3_64_intdigest(data := self.get(offset, size)) != checksum:
+            raise _damaged(self.spill)
+        return data
+
+    def index(self, partition: int, low: bytes, high: bytes | None, most: int) -> RunIndex:
+        """With the blocks that may hold these keys, and perhaps some around them."""
+        spill, tail = self.spill, min(most, tuning.SPILL_TAIL)
+        at = spill.size - (spill.partitions - partition) * _ENTRY.size
+        if tail and (spill.partitions == 1 or spill.size <= tail):
+            self._hold(max(spill.size - tail, 0), spill.size)
+        # A run starts where the index of the one before it ends.
+        before = _ENTRY.size if partition else 0
+        *previous, entry = _ENTRY.iter_unpack(self.get(at - before, before + _ENTRY.size))
+        start, stop = sum(previous[0][:2]) if previous else 0, sum(entry[:2])
+        if 0 < stop - start <= most and spill.partitions > 1:
+            self._hold(start, stop)
+        index = _decode_index(self._checked(*entry))
+        if pages := index.pages[_reaching(index.pages, low, high)]:
+            start, stop = pages[0].offset, pages[-1].offset + pages[-1].size
+            listed = _SpillReader(self.store, spill, start, self.get(start, stop - start))
+            for page in pages:
+                index.blocks += _decode_page(listed._checked(page.offset, page.size, page.checksum))
+        return index
+
+    def plan(self, partition: int, low: bytes, high: bytes | None, most: int) -> Iterator[Fetch]:
+        index = self.index(partition, low, high, most)
+        blocks = index.blocks[_reaching(index.blocks, low, high)]
+        return self.fetches(index.schemas, blocks, most, low, high)
+
+    def fetches(
+        self,
+        schemas: list[bytes],
+        blocks: list[Block],
+        most: int,
+        low: bytes = b"",
+        high: bytes | None = None,
+    ) -> Iterator[Fetch]:
+        decoded = [pa.ipc.read_schema(pa.py_buffer(schema)) for schema in schemas]
+        # The index shows that most blocks lie inside, which spares a look at their keys.
+        inside_from, inside_to = bisect_left(blocks, low, key=_first_key), len(blocks)
+        if high is not None:
+            inside_to = bisect_left(blocks, high[:INDEXED_KEY_BYTES], key=_first_key) - 1
+
+        def wanted(reader: _SpillReader, number: int) -> Rows:
+            rows = reader._rows(blocks[number], decoded)
             return rows if inside_from <= number < inside_to else _rows_between(low, high, rows)
 
-        yield from filter(len, map(wanted, range(start, stop), blocks))
+        def fetch(numbers: range) -> Iterator[Rows]:
+            first, last = blocks[numbers[0]], blocks[numbers[-1]]
+            size = last.offset + last.size - first.offset
+            held = self.get(first.offset, size) if size <= most else b""
+            self.held = b""  # What came with the index can serve only the first range.
+            reader = _SpillReader(self.store, self.spill, first.offset, held)
+            return filter(len, (wanted(reader, number) for number in numbers))
+
+        return (partial(fetch, numbers) for numbers in _in_ranges(blocks, most))
+
+    def _rows(self, block: Block, schemas: list[pa.Schema]) -> Rows:
+        data = self._checked(block.offset, block.size, block.checksum)
+        if block.size != block.raw_size:
+            data = lz4.block.decompress(data, block.raw_size)
+        batch = pa.ipc.read_record_batch(pa.py_buffer(data), schemas[block.schema])
+        return Rows(batch, block.raw_size)
+
+
+_first_key = attrgetter("first_key")
+
+
+def _reaching(entries: list[Block] | list[_Page], low: bytes, high: bytes | None) -> slice:
+    """Those that may hold a key with `low <= key < high`."""
+    start = max(bisect_left(entries, low[:INDEXED_KEY_BYTES], key=_first_key) - 1, 0)
+    return slice(start, None if high is None else bisect_left(entries, high, key=_first_key))
+
+
+def _in_ranges(blocks: list[Block], most: int) -> Iterator[range]:
+    """The numbers of the blocks that end within `most` bytes of the first one's start."""
+    start = 0
+    while start < len(blocks):
+        limit = blocks[start].offset + most if most else inf
+        stop = bisect_right(blocks, limit, start + 1, key=lambda block: block.offset + block.size)
+        yield range(start, stop)
+        start = stop
 
 
 def _rows_between(low: bytes, high: bytes | None, rows: Rows) -> Rows:
@@ -179,6 +319,8 @@ class _SpillWriter:
             if index.blocks:
                 spill.runs += 1
                 spill.last_filled = partition
+            if len(index.blocks) > 2 * tuning.BLOCKS_IN_A_PAGE:
+                yield from self._pages(index)
             encoded = msgspec.msgpack.encode(index)
             directory.append(_ENTRY.pack(spill.size, len(encoded), xxh3_64_intdigest(encoded)))
             spill.size += len(encoded)
@@ -186,6 +328,15 @@ class _SpillWriter:
         spill.partitions = len(directory)
         spill.size += len(directory) * _ENTRY.size
         yield b"".join(directory)
+
+    def _pages(self, index: RunIndex) -> Iterator[bytes]:
+        blocks, index.blocks = index.blocks, []
+        for start in range(0, len(blocks), tuning.BLOCKS_IN_A_PAGE):
+            data = msgspec.msgpack.encode(blocks[start : start + tuning.BLOCKS_IN_A_PAGE])
+            key = blocks[start].first_key
+            index.pages.append(_Page(self.spill.size, len(data), xxh3_64_intdigest(data), key))
+            self.spill.size += len(data)
+            yield data
 
     def _blocks(self, index: RunIndex, rows: Rows) -> Iterator[Any]:
         schema = rows.batch.schema.serialize().to_pybytes()

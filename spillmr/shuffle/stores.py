@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from spillmr.system import fs
+from spillmr.system.objects.urls import is_url
 
 
 class LocalDisk:
@@ -19,6 +20,20 @@ class LocalDisk:
 
     def delete(self, handle: str) -> None:
         fs.remove(handle)
+
+
+class InObjects(LocalDisk):
+    """A spill is an object under a prefix, and its handle is the URL."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def put(self, chunks: Iterable[memoryview], scratch: str) -> str:
+        return super().put(chunks, self._prefix)
+
+
+def store_at(scratch: str) -> LocalDisk:
+    return InObjects(scratch) if is_url(scratch) else LocalDisk()
 
 
 class InMemory:

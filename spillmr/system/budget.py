@@ -138,6 +138,11 @@ class Budget:
     def merge_batch(self) -> int:
         return min(self.share // 6, tuning.LARGEST_MERGE_BATCH)
 
+    @property
+    def read_ahead(self) -> int:
+        """What a merge holds of runs in an object store, where it has fewer runs' blocks."""
+        return min(self.share // 6, tuning.MERGED_BLOCKS // 2)
+
     def fan_in(self, block_weights: list[int]) -> int:
         """How many runs fit at once, even if they are those with the heaviest blocks."""
         room = min(self.share // 4, tuning.MERGED_BLOCKS)

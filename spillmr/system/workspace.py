@@ -9,6 +9,7 @@ import os
 import re
 import stat
 import time
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -16,11 +17,12 @@ import xxhash
 
 from spillmr.errors import OutputBusyError, OutputError
 from spillmr.system import fs
+from spillmr.system.objects.urls import is_url
 from spillmr.system.units import format_duration
 
 ROOT_NAME = ".spillmr"
-_NAME = re.compile(r"spillmr-[0-9a-f]{16}")
-_KEEP_SECONDS = 35 * 24 * 3600  # Longer than the gap between runs of a monthly job.
+NAME = re.compile(r"spillmr-[0-9a-f]{16}")
+KEEP_SECONDS = 35 * 24 * 3600  # Longer than the gap between runs of a monthly job.
 _LOCK_ATTEMPTS = 20
 _LOCK, _HOLDER, _KEEP = "lock", "holder", "keep"
 _OUTPUT, _PREVIOUS = "output", "previous"
@@ -33,13 +35,23 @@ def cache_root() -> str:
     return platformdirs.user_cache_dir("spillmr")
 
 
+def local_root(scratch: str | None) -> str:
+    """For what must be on a disk, and has no output to lie beside."""
+    return scratch if scratch and not is_url(scratch) else cache_root()
+
+
+def name_for(output: str | None) -> str:
+    if output:
+        return f"spillmr-{xxhash.xxh3_64_hexdigest(os.fsencode(output))}"
+    return fs.unique_name("spillmr")
+
+
 class Workspace:
     """A locked directory under `root`, removed on exit unless `keep` was called."""
 
     def __init__(self, root: str, output: str | None = None, job: str = "") -> None:
         self.root = os.path.abspath(root)
-        name = f"spillmr-{xxhash.xxh3_64_hexdigest(os.fsencode(output))}" if output else None
-        self.path = os.path.join(self.root, name or fs.unique_name("spillmr"))
+        self.path = os.path.join(self.root, name_for(output))
         with fs.writing_in(self.root):
             self._lock = self._claim(output)
             try:
@@ -91,7 +103,7 @@ class Workspace:
                     os.chmod(self.root, stat.S_IMODE(os.stat(parent).st_mode))
 
     def _sweep(self) -> None:
-        for name in filter(_NAME.fullmatch, os.listdir(self.root)):
+        for name in filter(NAME.fullmatch, os.listdir(self.root)):
             path = os.path.join(self.root, name)
             with contextlib.suppress(OSError):
                 may_be_dead = path != self.path and _is_ours(path) and not _is_kept(path)
@@ -108,6 +120,13 @@ class Workspace:
         """Remove what runs have put here, but for the names given."""
         _restore_previous(self.path)
         fs.clear(self.path, {_LOCK, _HOLDER, _KEEP, *spared})
+
+    def clear_in(self, directory: str, spared: Container[str]) -> None:
+        fs.clear(os.path.join(self.path, directory), spared)
+
+    @property
+    def size(self) -> int:
+        return _size_of(self.path)
 
     @property
     def is_kept(self) -> bool:
@@ -167,7 +186,7 @@ class WorkspaceInfo(NamedTuple):
 def workspaces_under(root: str) -> list[WorkspaceInfo]:
     """This user's, the most recently used first. Raises `OSError` if `root` cannot be listed."""
     found = []
-    for name in filter(_NAME.fullmatch, os.listdir(root)):
+    for name in filter(NAME.fullmatch, os.listdir(root)):
         path = os.path.join(root, name)
         with contextlib.suppress(FileNotFoundError):  # Its run has just ended.
             if _is_ours(path):
@@ -175,7 +194,7 @@ def workspaces_under(root: str) -> list[WorkspaceInfo]:
                 used = began or os.stat(path).st_mtime
                 if lock := _try_to_lock(path):
                     lock.release()  # A run that starts in this instant tries again.
-                size = size_of(path)
+                size = _size_of(path)
                 found.append(WorkspaceInfo(path, job, output, size, used, not lock, _is_kept(path)))
     return sorted(found, key=lambda each: -each.used)
 
@@ -183,7 +202,7 @@ def workspaces_under(root: str) -> list[WorkspaceInfo]:
 def remove_workspace(path: str) -> bool:
     """Remove one that `workspaces_under` listed, kept or not. False if a run holds it."""
     with contextlib.suppress(FileNotFoundError):
-        if not (_NAME.fullmatch(os.path.basename(path)) and _is_ours(path)):
+        if not (NAME.fullmatch(os.path.basename(path)) and _is_ours(path)):
             raise OutputError(f"{path} is not one of this user's scratch directories")
         if not (lock := _try_to_lock(path)):
             return False
@@ -191,7 +210,7 @@ def remove_workspace(path: str) -> bool:
     return True
 
 
-def size_of(path: str) -> int:
+def _size_of(path: str) -> int:
     """The bytes under a workspace, whose run may be removing some."""
     size = 0
     for folder, _, names in os.walk(path):
@@ -218,7 +237,7 @@ def _is_ours(path: str) -> bool:
 
 def _is_kept(path: str) -> bool:
     try:
-        return time.time() - os.stat(os.path.join(path, _KEEP)).st_mtime < _KEEP_SECONDS
+        return time.time() - os.stat(os.path.join(path, _KEEP)).st_mtime < KEEP_SECONDS
     except FileNotFoundError:
         return False
 

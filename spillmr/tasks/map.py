@@ -76,7 +76,7 @@ class MapWork(Work):
             emitter = Emitter(self, task.name, outlet, self.sampling, self.spill_limit)
             _MapTask(self, task, report, progress, staging, emitter).run(sampler)
         if sampler:
-            report.sample = sampler.save(self.storage.scratch, task.number)
+            report.sample = sampler.save(self.storage.shared, task.number)
 
     @contextmanager
     def _outlet(self, report: Report) -> Iterator[Spiller | Unshuffled]:
@@ -111,7 +111,7 @@ class _MapTask:
         self._collector = Collector(
             "mapper", budget.python_batch, tuning.MOST_COLLECTED_PAIRS, key_columns=True
         )
-        self._log = SkipLog(work.storage.scratch, work.max_errors)
+        self._log = SkipLog(work.storage.scratch, work.storage.shared, work.max_errors)
         self._staging, self._emitter = staging, emitter
         self._done = self._done_before = 0.0
         self._since: Place

@@ -172,7 +172,7 @@ class ReplayWork(Work):
 
     def _agrees(self, sample: SampleFile) -> bool:
         self._enter(sample.task)
-        with open(sample.path, "rb") as file:
+        with fs.reader(sample.path) as file:
             calls: list[_Call] = pickle.load(file)
         mappers = {name: self.stage.mapper(name) for name in {call.input_name for call in calls}}
         try:

@@ -11,8 +11,14 @@ import msgspec
 from spillmr.errors import DamagedError, InputError
 from spillmr.inputs.places import Place
 from spillmr.system import fs, tuning
+from spillmr.system.objects.urls import is_url
 
 _LONGEST_CAUSE = 300
+
+
+def is_as_written(path: str, checksum: str | None) -> bool:
+    """It takes no request: the checksum of a kept object that is lost has been crossed out."""
+    return checksum is not None if is_url(path) else fs.checksum(path) == checksum
 
 
 class Stretch(NamedTuple):
@@ -41,16 +47,16 @@ class Skipped(msgspec.Struct):
         return [self.path] if self.path else []
 
     def is_intact(self) -> bool:
-        return self.path is None or fs.checksum(self.path) == self.checksum
+        return self.path is None or is_as_written(self.path, self.checksum)
 
     def stretches(self) -> Iterator[Stretch]:
         if self.path is None:
             return
-        if not self.is_intact():
+        if fs.checksum(self.path) != self.checksum:
             raise DamagedError(
                 f"checksum mismatch in {self.path}: scratch was damaged after it was written"
             )
-        with open(self.path, "rb") as file:
+        with fs.reader(self.path) as file:
             while file.peek(1):
                 yield from map(self._as_today, pickle.load(file))
 
@@ -80,10 +86,10 @@ def too_many_errors(place: Place, cause: str, allowed: int) -> InputError:
 
 
 class SkipLog:
-    """Writes a task's `Skipped`."""
+    """Writes a task's `Skipped` in its own `scratch`, and leaves it in the `shared` one."""
 
-    def __init__(self, scratch: str, allowed: int) -> None:
-        self._scratch, self._allowed = scratch, allowed
+    def __init__(self, scratch: str, shared: str, allowed: int) -> None:
+        self._scratch, self._shared, self._allowed = scratch, shared, allowed
         self._skipped = Skipped()
         self._held: list[Stretch] = []
 
@@ -120,6 +126,11 @@ class SkipLog:
     def close(self) -> Skipped:
         if self._held:
             self._flush()
-        if self._skipped.path:
+        if path := self._skipped.path:
+            if self._shared != self._scratch:
+                self._skipped.path = os.path.join(self._shared, os.path.basename(path))
+                with fs.reader(path) as file:
+                    fs.write_file(self._skipped.path, iter(file.read1, b""))
+                fs.remove(path)
             self._skipped.checksum = fs.checksum(self._skipped.path)
         return self._skipped

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import starmap
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -25,9 +26,13 @@ from spillmr.shuffle.runs import Spill, Storage
 from spillmr.system import fs
 from spillmr.system.budget import Budget
 from spillmr.system.machine import peak_resident_memory
+from spillmr.system.objects.urls import is_url
 from spillmr.tasks.profiler import profiling
-from spillmr.tasks.skipped import Skipped
+from spillmr.tasks.skipped import Skipped, is_as_written
 from spillmr.tasks.stage import Stage
+
+if TYPE_CHECKING:
+    from spillmr.system.objects.info import ObjectInfo
 
 Progress = Callable[[float], None]
 """Told how much of the running task is done, from 0 to 1."""
@@ -63,7 +68,7 @@ class SampleFile(msgspec.Struct):
     seconds: float
 
     def is_intact(self) -> bool:
-        return fs.checksum(self.path) == self.checksum
+        return is_as_written(self.path, self.checksum)
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -130,12 +135,30 @@ class Report(msgspec.Struct, kw_only=True):
         return [*spills, *sample, *self.checksums, *self.skipped.files()]
 
     def is_intact(self) -> bool:
+        """Objects are taken to be, since `cross_out_lost` has seen to those of earlier runs."""
         try:
-            whole = all(os.path.getsize(spill.handle) == spill.size for spill in self.spills)
+            whole = all(
+                is_url(s.handle) or os.path.getsize(s.handle) == s.size for s in self.spills
+            )
         except OSError:
             return False
         whole = whole and self.skipped.is_intact()
-        return whole and all(fs.checksum(path) == known for path, known in self.checksums.items())
+        return whole and all(starmap(is_as_written, self.checksums.items()))
+
+    def cross_out_lost(self, look_up: Callable[[str], "ObjectInfo | None"]) -> None:
+        """Spoil the records of objects that a listing shows to be gone or changed."""
+
+        def if_unchanged(path: str | None, known: str | None) -> str | None:
+            is_lost = path and is_url(path) and not ((now := look_up(path)) and now.etag == known)
+            return None if is_lost else known
+
+        for spill in filter(lambda spill: is_url(spill.handle), self.spills):
+            if not ((now := look_up(spill.handle)) and now.size == spill.size):
+                spill.handle = ""
+        if self.sample:
+            self.sample.checksum = if_unchanged(self.sample.path, self.sample.checksum)
+        self.skipped.checksum = if_unchanged(self.skipped.path, self.skipped.checksum)
+        self.checksums = {path: if_unchanged(path, known) for path, known in self.checksums.items()}
 
 
 @dataclass(kw_only=True)

@@ -11,11 +11,13 @@ All are good only while the job's fingerprint stays, with what the first map tas
 the last two rows also need what the later tasks used to stay.
 """
 
+import contextlib
 import os
 from collections.abc import Collection
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
@@ -31,7 +33,7 @@ from spillmr.engine.kept.sight import Sight
 from spillmr.engine.phase import PhaseResult
 from spillmr.engine.splitting import InputPiece
 from spillmr.engine.stage_run import StageResult, StageRun
-from spillmr.errors import DamagedError, UsageError
+from spillmr.errors import DamagedError, OutputBusyError, OutputError, UsageError
 from spillmr.job.base import Job
 from spillmr.job.calls import pass_through
 from spillmr.job.options import Options, shaping_options
@@ -42,9 +44,9 @@ from spillmr.reuse.finder import labels_of
 from spillmr.reuse.fingerprint import declared_paths, fingerprint_of
 from spillmr.reuse.journal import Journal
 from spillmr.reuse.observer import Observer
-from spillmr.reuse.uses import LATER, MAP, Use, Uses, digest, state_table
+from spillmr.reuse.uses import LATER, MAP, Use, Uses, digest, portable, state_table
 from spillmr.reuse.walk import digest_of
-from spillmr.system import process
+from spillmr.system import fs, process
 from spillmr.tasks.stage import Stage, is_built_in
 from spillmr.tasks.task import Report
 
@@ -87,8 +89,27 @@ class KeptWork(NothingKept):
         self._directories, self._options, self._stages = directories, options, stages
         directories.prepare(keep=True)
         self.journal = Journal(directories.scratch.path)
+        self._cross_out_lost_objects()
         self._whole = ""
         self._has_unsampled_command = self._is_audited = False
+
+    def _cross_out_lost_objects(self) -> None:
+        """By one listing of each folder that holds any. Parts may lie in a remote output's."""
+
+        @cache
+        def listed(prefix: str) -> dict[str, Any]:
+            from spillmr.system.objects import store
+
+            with fs.reading(prefix):
+                return {each.url: each for each in store.listing(prefix)}
+
+        for entry in self.journal.entries.values():
+            phases = (
+                filter(None, (entry.map, entry.reduce)) if isinstance(entry, StageResult) else ()
+            )
+            for report in chain([entry], *(phase.reports for phase in phases)):
+                if isinstance(report, Report):
+                    report.cross_out_lost(lambda url: listed(os.path.dirname(url)).get(url))
 
     def step_identity(self, number: int) -> str:
         return f"{self._whole} {number}"
@@ -128,6 +149,8 @@ class KeptWork(NothingKept):
         for cached in fingerprint.caches if since is None else ():
             cached.cache_clear()  # The caller may have filled it, from who knows what.
         code = {} if since is None else loaded_code(since)
+        may_move = context.storage.prefix is not None  # The next run may be another machine's.
+        code = portable(code) if may_move else code
         commands = {use.name for use in prepared if use.kind == "command"}
         # Only the first stage's map tasks keep samples.
         sampled = {"mapper", "combiner"} if len(stages) == 1 else set()
@@ -144,7 +167,7 @@ class KeptWork(NothingKept):
         jobs = [job, *plan.jobs]
         ignored = [*declared_paths(jobs), *(each.path for each in self._directories.workspaces)]
         names = {use.name for uses in known.values() for use in uses if use.kind == "named"}
-        context.observer = lambda: Observer(ignored, code, names)
+        context.observer = lambda: Observer(ignored, code, names, may_move)
         self._audit = Audit(context, stages, _assumed_by(jobs))
         self._label_inputs(context)
         self._forget_outdated(values)
@@ -263,10 +286,12 @@ class KeptWork(NothingKept):
 
     def commit_step(self, number: int, result: StageResult) -> None:
         self.journal.commit(("step", self.step_identity(number)), result)
+        self.journal.flush()  # What the step read is about to be freed.
 
     def about_to_publish(self, staged: str) -> None:
         """Recorded first, so that after a kill the next run can tell whether the swap was made."""
         self.journal.commit(self._published(), version_of_result(staged))
+        self.journal.flush()
 
     def complete(self) -> None:
         """The result is in place. Only `--incremental` has a use for anything: the map output."""
@@ -288,8 +313,10 @@ class KeptWork(NothingKept):
 
     def __exit__(self, _kind: object, failure: BaseException | None, _trace: object) -> None:
         """Leave only what a later run can use. Damaged work would fail every one of them."""
-        with process.signals_deferred():
+        # A store that fails, or a lost lock, must not hide how the run ended.
+        with process.signals_deferred(), contextlib.suppress(OutputError, OutputBusyError):
             if isinstance(failure, DamagedError) or not self.journal.entries:
                 self._directories.keep_nothing()
             elif self._directories.scratch.is_kept and self._is_audited:
+                self.journal.flush()
                 self._remove_unrecorded_files()

@@ -27,22 +27,25 @@ _DAY, _MOST_DAYS = 86_400 * 10**6, 100_000_000
 def save(frame: Any, label: str, folder: str, options: Options) -> SavedFrame:
     path, pieces = os.path.join(folder, fs.unique_name("_frame")), Pieces([0], [0], {})
     began, source = time.monotonic(), _Source(frame, label)
-    with (
-        fs.writing_in(folder),
-        pa.OSFile(path, "wb") as file,
-        pa.ipc.new_file(file, source.schema) as writer,
-    ):
+    with fs.NewFile(path) as file, pa.ipc.new_file(_ForArrow(file), source.schema) as writer:
         for piece in source.pieces():
             writer.write_batch(piece)
             if len(piece) == 1 and piece.nbytes > tuning.FRAME_PIECE_BYTES:
                 pieces.large[len(pieces.rows) - 1] = [column.nbytes for column in piece.columns]
-            pieces.offsets.append(file.tell())
+            pieces.offsets.append(file.size)
             pieces.rows.append(pieces.rows[-1] + len(piece))
             if options.sample and pieces.rows[-1] >= options.sample:
                 break
             if options.timeout and time.monotonic() - began > options.timeout:
                 raise TimeLimitError(f"--timeout passed at row {pieces.rows[-1]} of {label}")
     return SavedFrame(path, label, pieces)
+
+
+class _ForArrow:
+    closed = False
+
+    def __init__(self, file: fs.NewFile) -> None:
+        self.write = file.write
 
 
 class _Source:

@@ -12,6 +12,7 @@ from spillmr.results.publishing.access import inherit_access
 from spillmr.system import fs
 from spillmr.system.compression import SUFFIXES
 from spillmr.system.local_files import retire
+from spillmr.system.objects.urls import STORES, shown
 from spillmr.system.workspace import Workspace
 
 FILE_FORMATS = {extension: form for form, extension in EXTENSIONS.items()}
@@ -128,7 +129,8 @@ class Destination:
 
 def check_local(output: str | None, scratch: str | None) -> None:
     fs.refuse_url(output or "", "write the result to a local or mounted folder, then copy it")
-    fs.refuse_url(scratch or "", "--scratch takes a local or mounted folder")
+    if not (scratch or "").startswith(STORES):
+        fs.refuse_url(shown(scratch or ""), f"--scratch takes a folder, or {', '.join(STORES)}")
 
 
 def _mark(staged: str, path: str) -> None:
