@@ -24,8 +24,6 @@ import msgspec
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from spillmr.codec.buffers import value_reader
-from spillmr.codec.columns import cut_by_size
 from spillmr.errors import DamagedError
 from spillmr.job.policies import Store
 from spillmr.shuffle.read_ahead import DistantRun, Fetch, Plan, at_once
@@ -274,7 +272,7 @@ def _in_ranges(blocks: list[Block], most: int) -> Iterator[range]:
 
 
 def _rows_between(low: bytes, high: bytes | None, rows: Rows) -> Rows:
-    key, every = value_reader(rows.keys), range(len(rows))
+    key, every = rows.reader(), range(len(rows))
     begin = 0 if key(0) >= low else bisect_left(every, low, key=key)
     end = len(rows)
     if high is not None and key(end - 1) >= high:
@@ -343,13 +341,13 @@ class _SpillWriter:
         if schema not in index.schemas:
             index.schemas.append(schema)
         schema_number = index.schemas.index(schema)
-        for start, stop in cut_by_size(rows.batch, self._block_bytes, self._block_bytes // 32):
-            yield self._block(index, schema_number, rows.slice(start, stop))
+        for block in rows.blocks(self._block_bytes):
+            yield self._block(index, schema_number, block)
 
     def _block(self, index: RunIndex, schema_number: int, rows: Rows) -> Any:
         spill, raw = self.spill, rows.batch.serialize()
         data = self._compress(raw)
-        first_key = rows.keys[0].as_buffer()[:INDEXED_KEY_BYTES].to_pybytes()
+        first_key = rows.first_key(INDEXED_KEY_BYTES)
         count, checksum = len(rows), xxh3_64_intdigest(data)
         index.blocks.append(
             Block(spill.size, len(data), len(raw), checksum, schema_number, count, first_key)
@@ -357,7 +355,7 @@ class _SpillWriter:
         spill.size += len(data)
         spill.raw_size += len(raw)
         spill.rows += count
-        weight = len(raw) + tuning.BYTES_TO_SORT_A_ROW * count
+        weight = (rows.size if rows.is_packed else len(raw)) + tuning.BYTES_TO_SORT_A_ROW * count
         spill.heaviest_block = max(spill.heaviest_block, weight)
         return data
 
