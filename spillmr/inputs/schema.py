@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -36,6 +36,9 @@ from spillmr.job.base import Input
 from spillmr.job.names import Names, no_such_column
 from spillmr.job.options import Options
 from spillmr.system.units import KIB, MIB
+
+if TYPE_CHECKING:
+    from spillmr.inputs.formats.parquet.records import StoredSchema
 
 JSON_SAMPLE_BYTES = 4 * MIB
 _SAMPLE_BYTES = 64 * KIB
@@ -210,6 +213,8 @@ class InputInfo:
 
     def __init__(self, file: InputFile, rereading: Rereading) -> None:
         self._file, self._rereading = file, rereading
+        self._parquet: StoredSchema | None = None
+        """A job asks several times, and each footer may be a request."""
 
     def __repr__(self) -> str:
         return f"<spillmr.InputInfo of {self.name}>"
@@ -321,10 +326,10 @@ class InputInfo:
         if isinstance(file, FrameFile):
             return Head(Schema({field.name: field.type for field in frame_schema(file)}, file.name))
         if file.reading.format == "parquet":
-            from spillmr.inputs.formats.parquet.records import parquet_schema
+            from spillmr.inputs.formats.parquet.records import stored_schema
 
-            fields = parquet_schema(file, file.reading.columns) if file.size else ()
-            return Head(Schema({field.name: field.type for field in fields}, file.name))
+            self._parquet = self._parquet or stored_schema(file)
+            return Head(Schema(self._parquet.types_in(file, file.reading.columns), file.name))
         is_json = file.reading.format == "jsonl"
         prologue, sample = look_at_start(file, JSON_SAMPLE_BYTES if is_json else _SAMPLE_BYTES)
         schema = None

@@ -351,7 +351,9 @@ FEW_CSV_ROWS = 64
 PARQUET_PAGE_PIECE = MIB
 """Of a large page, read or decompressed at a time."""
 LONG_PARQUET_FOOTER = 256 * KIB
-MOST_PARQUET_ROWS = 1 << 16
+FETCHED_GAP = 64 * KIB
+"""Unwanted bytes of a remote file that are fetched to save a request."""
+MOST_PARQUET_ROWS = 1 << 17
 """In a batch."""
 BYTES_FOR_A_PARQUET_ARRAY = 512
 BYTES_FOR_A_MAPPED_LEAF = MIB // 8

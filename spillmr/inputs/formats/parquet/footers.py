@@ -10,6 +10,8 @@ from spillmr.codec import thrift
 from spillmr.codec.thrift import Long
 
 MAGIC = b"PAR1"
+AFTER_THE_FOOTER = 8
+"""Its size, and the magic."""
 ARROW_SCHEMA = b"ARROW:schema"
 _TYPES = ("BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY")
 _TYPE_NUMBERS = {name: number for number, name in enumerate((*_TYPES, "FIXED_LEN_BYTE_ARRAY"))}
@@ -26,14 +28,14 @@ class Extent(NamedTuple):
 
 def footer_size(source: pa.NativeFile) -> int:
     """0 if the file does not end as Parquet does, which is for Arrow to report."""
-    ending = source.read_at(8, max(source.size() - 8, 0))
+    ending = source.read_at(AFTER_THE_FOOTER, max(source.size() - AFTER_THE_FOOTER, 0))
     size = int.from_bytes(ending[:4], "little")
-    return size if ending[4:] == MAGIC and size < source.size() - 8 else 0
+    return size if ending[4:] == MAGIC and size < source.size() - AFTER_THE_FOOTER else 0
 
 
 def read_footer(source: pa.NativeFile) -> bytes:
     size = footer_size(source)
-    return source.read_at(size, source.size() - 8 - size)
+    return source.read_at(size, source.size() - AFTER_THE_FOOTER - size)
 
 
 def schema_in(footer: bytes) -> thrift.Encoded:

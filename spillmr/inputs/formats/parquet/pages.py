@@ -82,6 +82,12 @@ class Page(NamedTuple):
         return thrift.encode(fields).data
 
 
+def range_of(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    """Its offset and its stored size."""
+    start = chunk.data_page_offset
+    return min(start, chunk.dictionary_page_offset or start), chunk.total_compressed_size
+
+
 @dataclass
 class Chunk:
     leaf: Leaf
@@ -98,9 +104,8 @@ class Chunk:
         def read(offset: int, size: int) -> bytes:
             return source.read_at(size, offset)
 
-        start = metadata.data_page_offset
-        start = min(start, metadata.dictionary_page_offset or start)
-        sizes = metadata.total_compressed_size, metadata.total_uncompressed_size
+        start, stored = range_of(metadata)
+        sizes = stored, metadata.total_uncompressed_size
         shares = not leaf.width and "DELTA_BYTE_ARRAY" in metadata.encodings
         return cls(leaf, read, metadata.compression, start, metadata.num_values, *sizes, shares)
 
@@ -132,7 +137,8 @@ class Chunk:
             at += header[3]
 
     def _header_at(self, at: int) -> tuple[thrift.Struct, int]:
-        size = KIB // 2
+        left = self.start + self.stored - at  # What lies beyond may not have been fetched.
+        size = left if 0 < left < KIB // 2 else KIB // 2
         while True:
             reader = thrift.Reader(self.read(at, size))
             try:

@@ -4,6 +4,8 @@ import contextlib
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +19,7 @@ from spillmr.inputs.conversion.kinds import Key, Notation, field_at
 from spillmr.inputs.conversion.years import is_moment, possible_counts
 from spillmr.inputs.formats.parquet import footers, raw_values, stored_types
 from spillmr.inputs.formats.parquet.bounds import is_ruled_out, type_of_bounds
+from spillmr.inputs.formats.parquet.fetching import Fetcher
 from spillmr.inputs.formats.parquet.row_groups import GroupReader, Room, open_with
 from spillmr.inputs.places import counting_from
 from spillmr.inputs.reading import InputFile, changed_reading
@@ -24,20 +27,36 @@ from spillmr.inputs.splits import Limits, Split
 from spillmr.inputs.streams import Stream
 from spillmr.job.names import Names, fold_name
 from spillmr.system import tuning
+from spillmr.system.files import RangeFile
 from spillmr.system.units import KIB, MIB, clamp, format_size
 
 _SHARE_OUTSIDE_A_TASK = 64 * MIB
+_END_READ_BY_ARROW = 64 * KIB
 _FOOTER_GROWTH = 12
 """How much larger a footer is once parsed."""
 _DAMAGE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError, RecursionError)
 
 
 @contextlib.contextmanager
-def _opened(file: InputFile) -> Iterator[pa.NativeFile]:
+def _opened(file: InputFile, share: int = 0) -> Iterator[tuple[pa.NativeFile, Fetcher | None]]:
+    """With a fetcher if it is remote. The footer must fit in `share`, if that is given."""
     try:
         # The stream checks that this is still the file that was listed.
-        with Stream(file) as stream, stream.raw.for_arrow() as source:
-            yield source
+        with Stream(file) as stream:
+            raw, fetcher = stream.raw, None
+            if raw.local_path:
+                source = raw.for_arrow()
+            else:
+                fetcher = Fetcher(raw.read_at, raw.will_read, file.size)
+                fetcher.hold_end(_END_READ_BY_ARROW)
+                source = pa.PythonFile(RangeFile(fetcher.read_at, file.size), "r")
+            with source:
+                size = footers.footer_size(source)
+                if share and size * _FOOTER_GROWTH > share // 2:
+                    raise _too_large(file.path, f"its footer takes {format_size(size)}")
+                if fetcher:
+                    fetcher.hold_end(size + footers.AFTER_THE_FOOTER)
+                yield source, fetcher
     except _DAMAGE as error:
         cause = "a page's header is damaged" if type(error) in (KeyError, IndexError) else error
         raise InputError(f"cannot read {file.path} as Parquet: {cause}") from None
@@ -51,28 +70,50 @@ def _schema(parquet: pq.ParquetFile, file: InputFile) -> pa.Schema:
     return schema
 
 
-def parquet_schema(file: InputFile, wanted: Sequence[str] | None = None) -> pa.Schema:
-    """INT96 has no unit, so its values are read to find one. `wanted` limits that to some."""
-    with _opened(file) as source:
+class StoredSchema(NamedTuple):
+    types: tuple[tuple[str, pa.DataType], ...]
+    unitless: frozenset[str]
+    """The INT96 columns."""
+
+    def types_in(self, file: InputFile, wanted: Sequence[str] | None) -> dict[str, pa.DataType]:
+        """An INT96 column's values are read to find its unit. `wanted` limits that to some."""
+        types, folded = dict(self.types), set(map(fold_name, wanted or ()))
+        for name in self.unitless:
+            if wanted is None or fold_name(name) in folded:
+                types[name] = _type_of_int96(file, name)
+        return types
+
+
+def stored_schema(file: InputFile) -> StoredSchema:
+    if not file.size:
+        return StoredSchema((), frozenset())
+    with _opened(file) as (source, _):
         is_long = footers.footer_size(source) > tuning.LONG_PARQUET_FOOTER
-        metadata = footers.without_row_groups(source) if is_long else None
-        parquet = open_with(source, metadata)
-        schema = _schema(parquet, file)
-        folded = set(map(fold_name, wanted or ()))
+        parquet = open_with(source, footers.without_row_groups(source) if is_long else None)
+        types, unitless = {field.name: field.type for field in _schema(parquet, file)}, set()
         for name, (_, leaf) in _scalar_leaves(parquet).items():
             if raw_values.is_interval(leaf):
-                kind = raw_values.INTERVAL
-            elif leaf.physical_type == "INT96" and (wanted is None or fold_name(name) in folded):
-                kind = _type_of_int96(file, name, open_with(source, None).metadata)
-            else:
-                continue
-            schema = schema.set(schema.get_field_index(name), schema.field(name).with_type(kind))
-        return schema
+                types[name] = raw_values.INTERVAL
+            elif leaf.physical_type == "INT96":
+                unitless.add(name)
+    return _shared(StoredSchema(tuple(types.items()), frozenset(unitless)))
 
 
-def _type_of_int96(file: InputFile, name: str, metadata: pq.FileMetaData) -> pa.DataType:
+def parquet_schema(file: InputFile, wanted: Sequence[str] | None = None) -> pa.Schema:
+    return pa.schema(stored_schema(file).types_in(file, wanted).items())
+
+
+@lru_cache(16)
+def _shared(schema: StoredSchema) -> StoredSchema:
+    """One object for all the files that are alike."""
+    return schema
+
+
+def _type_of_int96(file: InputFile, name: str) -> pa.DataType:
     """Nanoseconds, as Arrow would give, if all values fit. Spark has only microseconds."""
-    if any(key.startswith(b"org.apache.spark") for key in metadata.metadata or ()):
+    with _opened(file) as (source, _):
+        notes = open_with(source, None).metadata.metadata
+    if any(key.startswith(b"org.apache.spark") for key in notes or ()):
         return pa.timestamp("us")
     file = copy.copy(file)
     file.reading = changed_reading(file.reading, columns=(name,), kinds=(None,))
@@ -164,41 +205,42 @@ class _Columns:
 def parquet_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
     """Always as columns."""
     file, share = split.file, request.share or _SHARE_OUTSIDE_A_TASK
-    with _opened(file) as source:
-        if (size := footers.footer_size(source)) * _FOOTER_GROWTH > share // 2:
-            raise _too_large(file.path, f"its footer takes {format_size(size)}")
+    with _opened(file, share) as (source, fetcher):
         parquet = open_with(source, None)
         columns, metadata = _Columns(parquet, file, request), parquet.metadata
-        groups, row, total = _row_groups(metadata, split)
-        tests = _tests_of_bounds(parquet, file)
+        tests, groups = _tests_of_bounds(parquet, file), _row_groups(metadata, split)
+        wanted = [
+            group
+            for group in groups
+            if not any(is_ruled_out(metadata.row_group(group), *test) for test in tests)
+        ]
+        if len(wanted) < len(groups):
+            request.inputs_read.add(file.reading.input_name)
         if footer := stored_types.plain_footer(metadata, source, columns.bare):
             parquet = open_with(source, footers.parsed(footer))
         # Every column costs a few calls in each batch, so a wide table needs larger ones.
         size = max(request.limits.block, min(len(columns.names) * KIB, share // 64))
+        if file.reading.compact:  # Nothing is widened. On TPC-H, 11% to 15% less time.
+            size = max(size, 2 * request.limits.block)
         room = Room(share, size, request.limits.record, request.scratch)
         reader = GroupReader(source, parquet, columns.paths, room, footer, file.reading.compact)
-        first_row = row
-        for group in groups:
-            last_row = row + metadata.row_group(group).num_rows
-            if any(is_ruled_out(metadata.row_group(group), *test) for test in tests):
-                request.inputs_read.add(file.reading.input_name)
-                row = last_row
-                continue
+        if fetcher:
+            fetcher.expect(map(reader.ranges, wanted), room.fetched)
+        total, done = sum(len(groups[group]) for group in wanted), 0
+        for group in wanted:
             types = stored_types.StoredTypes(source, metadata, group, request.limits.block)
+            row, last_row = groups[group].start, groups[group].stop
+            held = fetcher and fetcher.holding(reader.ranges(group), room.fetched, room.scratch)
             try:
-                for batch in reader.batches(group):
-                    records, place = columns.of(batch, types), counting_from(file, row, "row")
-                    row += len(batch)
-                    yield Batch(
-                        file.path,
-                        len(batch),
-                        records,
-                        place,
-                        None,
-                        (row - first_row) / total,
-                        columns.stored,
-                    )
-                    del batch, records  # One batch at a time.
+                with held or contextlib.nullcontext():
+                    for batch in reader.batches(group):
+                        records, place = columns.of(batch, types), counting_from(file, row, "row")
+                        count = len(batch)
+                        row, done = row + count, done + count
+                        yield Batch(
+                            file.path, count, records, place, None, done / total, columns.stored
+                        )
+                        del batch, records  # One batch at a time.
             except RecordTooLargeError as error:
                 raise _too_large(f"{file.path}, rows {row + 1} to {last_row}", error) from None
             except BadCells as error:
@@ -225,17 +267,14 @@ def _too_large(where: str, what: object) -> RecordTooLargeError:
     return RecordTooLargeError(f"{where}: {what}, more than this --memory allows; raise it")
 
 
-def _row_groups(metadata: pq.FileMetaData, split: Split) -> tuple[list[int], int, int]:
-    """The split's row groups, the rows before them, and the rows in them."""
-    groups, before, inside = [], 0, 0
+def _row_groups(metadata: pq.FileMetaData, split: Split) -> dict[int, range]:
+    """The split's row groups, each with its rows' numbers in the file."""
+    groups, row = {}, 0
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
-        if not group.num_rows:
-            continue
-        start = clamp(group.column(0).data_page_offset, 0, split.file.size - 1)
-        if start < split.start:
-            before += group.num_rows
-        elif start < split.end:
-            groups.append(number)
-            inside += group.num_rows
-    return groups, before, inside
+        rows = range(row, row := row + group.num_rows)
+        if group.num_rows:
+            start = clamp(group.column(0).data_page_offset, 0, split.file.size - 1)
+            if split.start <= start < split.end:
+                groups[number] = rows
+    return groups

@@ -16,7 +16,7 @@ from spillmr.codec.columns import cut_by_size
 from spillmr.errors import RecordTooLargeError
 from spillmr.inputs.batch import record_batch
 from spillmr.inputs.formats.parquet import footers
-from spillmr.inputs.formats.parquet.pages import Chunk, Leaf
+from spillmr.inputs.formats.parquet.pages import Chunk, Leaf, range_of
 from spillmr.inputs.formats.parquet.unpacking import ScratchFile, unpack
 from spillmr.inputs.formats.parquet.weights import (
     Steps,
@@ -44,6 +44,11 @@ class Room(NamedTuple):
     @property
     def step(self) -> int:
         return self.share // 8
+
+    @property
+    def fetched(self) -> int:
+        """For a remote file: once for the chunks being read, and once for those to come."""
+        return self.share // 16
 
 
 @dataclass
@@ -102,6 +107,11 @@ class GroupReader:
                 leaves[name][rest[0] if name in structs else ""].append(leaf)
         self._columns = [column for fields in leaves.values() for column in fields.values()]
         self._slight = room.step // max(sum(map(len, self._columns)), 1)
+
+    def ranges(self, group: int) -> list[tuple[int, int]]:
+        """Where the chunks lie that `batches` will read."""
+        metadata = self._parquet.metadata.row_group(group)
+        return [range_of(metadata.column(leaf.number)) for some in self._columns for leaf in some]
 
     def batches(self, group: int) -> Iterator[pa.RecordBatch]:
         metadata = self._parquet.metadata.row_group(group)
