@@ -20,7 +20,7 @@ from spillmr.inputs.conversion.years import is_moment, possible_counts
 from spillmr.inputs.formats.parquet import footers, raw_values, stored_types
 from spillmr.inputs.formats.parquet.bounds import is_ruled_out, type_of_bounds
 from spillmr.inputs.formats.parquet.fetching import Fetcher
-from spillmr.inputs.formats.parquet.row_groups import GroupReader, Room, open_with
+from spillmr.inputs.formats.parquet.row_groups import GroupReader, Room, leaves_under, open_with
 from spillmr.inputs.places import counting_from
 from spillmr.inputs.reading import InputFile, changed_reading
 from spillmr.inputs.splits import Limits, Split
@@ -181,13 +181,8 @@ class _Columns:
             if decoder := raw_values.decoder_for(leaf, kind, asked, compact):
                 self._decoders[at] = decoder.decode
                 self.bare |= {number} if decoder.needs_bare_type else set()
-        for number, (name, *rest) in enumerate(parquet.reader.column_paths):
-            is_read = any((name, *rest[:depth]) in times for depth in range(len(rest) + 1))
-            if (
-                is_read
-                and name not in leaves
-                and raw_values.is_interval(parquet.schema.column(number))
-            ):
+        for number, (name, *_) in leaves_under(parquet, times):
+            if name not in leaves and raw_values.is_interval(parquet.schema.column(number)):
                 raise InputError(f"{file.path}: column {name} holds intervals inside a nested type")
 
     def of(self, batch: pa.RecordBatch, types: stored_types.StoredTypes) -> pa.RecordBatch:

@@ -3,7 +3,7 @@
 import mmap
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise
@@ -77,6 +77,15 @@ def open_with(
     )
 
 
+def leaves_under(
+    parquet: pq.ParquetFile, paths: Container[tuple[str, ...]]
+) -> Iterator[tuple[int, list[str]]]:
+    """The number and the whole path of each leaf that one of the paths leads to."""
+    for number, path in enumerate(parquet.reader.column_paths):
+        if any(tuple(path[:depth]) in paths for depth in range(1, len(path) + 1)):
+            yield number, path
+
+
 class GroupReader:
     """Reads some columns of a file. `RecordTooLargeError` says only what is too large."""
 
@@ -95,16 +104,15 @@ class GroupReader:
         """
         self._footer, self._compact = footer, compact
         self._encoding = lru_cache(1)(partial(open_with, source, parquet.metadata))
-        names, wanted = dict.fromkeys(path[0] for path in paths), set(paths)
+        names = dict.fromkeys(path[0] for path in paths)
         self._source, self._parquet, self._room = source, parquet, room
         self._types = {field.name: field.type for field in parquet.schema_arrow}
         # A struct may have any number of fields, so each counts as a column.
         structs = {name for name in names if _has_distinct_fields(self._types[name])}
         leaves: dict[str, dict[str, list[Leaf]]] = {name: defaultdict(list) for name in names}
-        for number, (name, *rest) in enumerate(parquet.reader.column_paths):
-            if any((name, *rest[:depth]) in wanted for depth in range(len(rest) + 1)):
-                leaf = Leaf.of(number, parquet.schema.column(number))
-                leaves[name][rest[0] if name in structs else ""].append(leaf)
+        for number, (name, *rest) in leaves_under(parquet, set(paths)):
+            leaf = Leaf.of(number, parquet.schema.column(number))
+            leaves[name][rest[0] if name in structs else ""].append(leaf)
         self._columns = [column for fields in leaves.values() for column in fields.values()]
         self._slight = room.step // max(sum(map(len, self._columns)), 1)
 
