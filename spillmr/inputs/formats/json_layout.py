@@ -25,7 +25,7 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.inputs.formats.json_fields import Fields, named_fields
 from spillmr.inputs.formats.json_objects import Lines
-from spillmr.inputs.formats.json_scanner import Scanner, Step, windows
+from spillmr.inputs.formats.json_scanner import Scanner, Step
 from spillmr.system import tuning
 
 _SAMPLED_LINES, _LOOKED_AHEAD, _SAMPLED_FOR_ESCAPES = 7, 512, 1 << 14
@@ -115,8 +115,8 @@ def _cut(data: bytes, edges: Numbers) -> Column:
     starts, lengths = edges[:, 0], edges[:, 1] - edges[:, 0]
     if not 0 < (length := int(lengths.min())) == lengths.max():
         return buffers.between(data, edges.ravel())
-    cells = windows(np.frombuffer(data, np.uint8), starts.astype(np.intp), length)
-    return buffers.binary_from_records(cells.view(f"V{length}"))
+    cells = buffers.records_at(np.frombuffer(data, np.uint8), starts, length)
+    return buffers.binary_from_records(cells)
 
 
 def _whole_lines(lines: Lines) -> Iterator[_Group]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spillmr.codec import bitmaps
-from spillmr.codec.buffers import Numbers
+from spillmr.codec.buffers import Numbers, records_at
 
 _WIDEST = 64
 _WINDOWS_IN_A_PATTERN = 256
@@ -42,7 +42,7 @@ _IN_A_STRING = _Bytes(0xFD, (_QUOTE ^ 0xFD) - 1)
 
 
 class Scanner:
-    """The places given to it ascend, and the data ends with a newline."""
+    """Of data that ends with a newline."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._raw = data, np.frombuffer(data, np.uint8)
@@ -55,11 +55,13 @@ class Scanner:
     def have(self, at: Numbers, text: bytes) -> Numbers:
         """Which places have this text."""
         if (size := len(text)) <= 8:
-            words = windows(self._raw, at, 8).view(np.uint64)
+            words = records_at(self._raw, at, 8).view(np.uint64)
             words &= (1 << 8 * size) - 1
             return words == _word(text)
         found = np.ones(len(at), bool)
-        differ = windows(self._raw, at, size) != np.frombuffer(text * len(at), np.uint8)
+        differ = records_at(self._raw, at, size).view(np.uint8) != np.frombuffer(
+            text * len(at), np.uint8
+        )
         found[np.flatnonzero(differ) // size] = False
         return found
 
@@ -87,7 +89,7 @@ class Scanner:
         return Step(ends, passed)
 
     def _scalars(self, at: Numbers) -> tuple[Numbers, Numbers]:
-        words = windows(self._raw, at, 8).view(np.uint64)
+        words = records_at(self._raw, at, 8).view(np.uint64)
         firsts, fours = words.astype(np.uint8), words.astype(np.uint32)
         is_false = words << 24 == _word(b"false") << 24
         ends, passed = at + 4 + is_false, (fours == _word(b"true")) | (fours == _word(b"null"))
@@ -111,10 +113,10 @@ class Scanner:
     ) -> tuple[Numbers, Numbers, Numbers]:
         """Their ends, which are valid, and which places have the text."""
         raw, size = self._raw, len(text)
-        ends, matched, gathered = self._run(at, text, _ANY, _DIGIT, longest)
-        has_text, is_long, firsts = matched >= size, matched > size + 1, gathered[:, size].copy()
+        ends, matched, windows = self._run(at, text, _ANY, _DIGIT, longest)
+        has_text, is_long, firsts = matched >= size, matched > size + 1, windows[:, size].copy()
         if (is_negative := firsts == _MINUS).any():
-            firsts += is_negative * ((gathered[:, size + 1] ^ _ZERO) - _MINUS)
+            firsts += is_negative * ((windows[:, size + 1] ^ _ZERO) - _MINUS)
             is_long = matched - is_negative > size + 1
         passed = has_text & (firsts - _ZERO <= 9) & ~(is_long & (firsts == _ZERO))
         if are_whole:
@@ -142,8 +144,8 @@ class Scanner:
         The run is likely to be no longer than `longest`. The windows' bits are left flipped.
         """
         width = min(max(1 << (len(text) + longest + 1).bit_length(), 16), _WIDEST)
-        gathered = windows(self._plain, at, width)
-        matched = _matched(gathered, _pattern(text, first, rest, width))
+        windows = records_at(self._plain, at, width).view(np.uint8)
+        matched = _matched(windows, _pattern(text, first, rest, width))
         ends = at + matched
         if matched.max() == width:
             far = np.flatnonzero(matched == width)
@@ -151,7 +153,7 @@ class Scanner:
                 ends[far] = self._run(ends.take(far), b"", rest, rest, _WIDEST)[0]
             else:
                 ends[far] = _next_set(self._bitmap_of_all_but(rest), ends.take(far))
-        return ends, matched, gathered.reshape(-1, width)
+        return ends, matched, windows.reshape(-1, width)
 
     def _bitmap_of_all_but(self, kind: _Bytes) -> Numbers:
         if kind not in self._ends_of:
@@ -171,33 +173,16 @@ def _pattern(text: bytes, first: _Bytes, rest: _Bytes, width: int) -> Numbers:
     return np.ascontiguousarray(np.tile(np.array(kinds, np.uint8).T, _WINDOWS_IN_A_PATTERN))
 
 
-def _matched(gathered: Numbers, pattern: Numbers) -> Numbers:
+def _matched(windows: Numbers, pattern: Numbers) -> Numbers:
     """How many bytes at the start of each window are as the pattern asks."""
     (flipped, most), size = pattern, pattern.shape[1]
     width = size // _WINDOWS_IN_A_PATTERN
-    differ, whole = np.empty(len(gathered), bool), len(gathered) - len(gathered) % size
-    for part, length in ((slice(whole), size), (slice(whole, None), len(gathered) - whole or 1)):
-        some = gathered[part].reshape(-1, length)
+    differ, whole = np.empty(len(windows), bool), len(windows) - len(windows) % size
+    for part, length in ((slice(whole), size), (slice(whole, None), len(windows) - whole or 1)):
+        some = windows[part].reshape(-1, length)
         some ^= flipped[:length]
         np.greater(some, most[:length], out=differ[part].reshape(-1, length))
     return _trailing_zeros(np.packbits(differ, bitorder="little").view(f"<u{width // 8}"))
-
-
-def windows(data: Numbers, at: Numbers, width: int) -> Numbers:
-    """So many bytes from each place, end to end, with zeros past the data."""
-
-    def at_every_byte(some: Numbers) -> Numbers:
-        return np.ndarray((len(some) - width + 1,), f"V{width}", some, strides=(1,))
-
-    if len(data) < width:
-        data = np.append(data, np.zeros(width, np.uint8))
-    last = len(data) - width
-    if (inside := int(at.searchsorted(last, "right"))) == len(at):
-        return at_every_byte(data)[at].view(np.uint8)
-    gathered = at_every_byte(data)[np.minimum(at, last)]
-    end = np.append(data[last:], np.zeros(width, np.uint8))
-    gathered[inside:] = at_every_byte(end)[at[inside:] - last]
-    return gathered.view(np.uint8)
 
 
 def _trailing_zeros(words: Numbers) -> Numbers:
@@ -225,7 +210,7 @@ def _without_escaped_quotes(raw: Numbers) -> Numbers:
         at = at[(numbers - firsts) & 1 == 0]
         escaped = raw.take(at)
     coded = at[escaped == ord("u")]
-    digits = windows(raw, coded + 1, 4)
+    digits = records_at(raw, coded + 1, 4).view(np.uint8)
     is_not_hex = (digits - _ZERO > 9) & ((digits | 32) - ord("a") > 5)
     plain = raw.copy()
     plain[at[escaped == _QUOTE]] = _ESCAPED_QUOTE
