@@ -40,7 +40,6 @@ from spillmr.system import tuning
 from spillmr.system.machine import high_water
 from spillmr.system.units import KIB, format_size
 from spillmr.tasks.emit import Emitter
-from spillmr.tasks.emit import check_fits_in_memory as check_fits_in_memory
 from spillmr.tasks.replay import SampleTaker
 from spillmr.tasks.sampling import Sampling
 from spillmr.tasks.skipped import SkipLog
