@@ -4,6 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from spillmr.errors import JobError, UsageError, brief, user_failure
@@ -15,6 +16,8 @@ MAP_FORMS = ("mapper", "map_batch", "map_stream")
 REDUCE_FORMS = ("reducer", "reduce_batch", "reduce_stream")
 ON_PAIRS = (*MAP_FORMS, *REDUCE_FORMS, "combiner", "finish_batch", "sort_values")
 """The members that say what is done with a step's pairs."""
+_MANY_ITEMS = frozenset({list, GeneratorType, zip, map})
+"""What is usually returned. Asking in full takes longer than a light mapper does."""
 
 
 @contextlib.contextmanager
@@ -37,7 +40,7 @@ def as_generator(function: Callable[..., Any], name: str) -> Callable[..., Itera
         result = function(*arguments)
         if result is None and name != "combiner":
             return
-        if _is_one_item(result):
+        if type(result) not in _MANY_ITEMS and _is_one_item(result):
             raise JobError(f"the {name} returned {brief(result)}; use `yield`, not `return`")
         yield from result
 
