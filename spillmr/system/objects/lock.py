@@ -216,6 +216,11 @@ class Lock:
             f"{format_duration(self._holder.expiry)}; it leaves that to the run that took over"
         )
 
+    @property
+    def is_held(self) -> bool:
+        """As far as is known."""
+        return self._mine is not None
+
     def __enter__(self) -> Self:
         return self
 
