@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from spillmr.codec.numerals import from_integers, to_integers
 from spillmr.errors import JobError
 from spillmr.operators.folds.gathering import Gathering, LongGroup, owners_of
 from spillmr.operators.folds.slots import HashedSlots
+from spillmr.operators.room import Room
 from spillmr.shuffle.rows import Groups
 from spillmr.system import tuning
 
@@ -28,16 +29,21 @@ _HASHES = 1 << 32
 
 
 class Distinct(Gathering):
+    def __init__(self, declared: Any, room: Room | None) -> None:
+        super().__init__(declared, room)
+        self._thinning = tuning.Countdown()
+
     def merge(self, states: Column, groups: Groups) -> Column:
-        if self._room:  # A reducer's batch is too large for this, so `results` sees to it.
+        # A reducer's batch is too large to thin, so `results` sees to it.
+        if self._room or self._thinning.is_resting():
             return super().merge(states, groups)
-        return list_column(
-            *self.grouped(flattened(states), owners_of(states, groups), groups.count)
-        )
+        values = flattened(states)
+        different, sizes = self.grouped(values, owners_of(states, groups), groups.count)
+        if len(different) > tuning.MERGING_STATES_PAYS_BELOW * len(values):
+            self._thinning.rest(tuning.MERGES_BETWEEN_THINNINGS)
+        return list_column(different, sizes)
 
     def grouped(self, values: Column, owners: Numbers, count: int) -> tuple[Column, Numbers]:
-        if self._room:
-            return super().grouped(values, owners, count)
         different, sizes = _distinct(values, owners, count)
         return different(), sizes
 
@@ -112,7 +118,7 @@ def _coded(values: Column, bits: int) -> _Coded:
     if kind in (pa.string(), pa.binary()):
         is_short = buffers.lengths_of(values).max() <= tuning.SHORT_DISTINCT_TEXT
         if is_short and not buffers.holds_any(values, b"\0"):
-            return _by_slots(values)
+            return _by_words(values, bits) or _by_slots(values)
         texts = values.dictionary_encode()
         return texts.indices.to_numpy(), partial(buffers.take, texts.dictionary)
     coded = _as_keys(lambda: encode_elements(values)).dictionary_encode()
@@ -120,6 +126,25 @@ def _coded(values: Column, bits: int) -> _Coded:
     rows[codes] = np.arange(len(codes))
     codes = np.where(codes == pc.index(coded.dictionary, keys.NONE).as_py(), -1, codes)
     return codes, lambda chosen: buffers.take(values, rows.take(chosen))
+
+
+def _by_words(texts: Column, bits: int) -> _Coded | None:
+    """Texts of one word, with no NUL, are their own codes if those lie close enough together."""
+    starts, lengths = buffers.starts_and_lengths(texts)
+    if not 0 < (longest := int(lengths.max())) <= 8:
+        return None
+    unused = 64 - 8 * longest
+    words = buffers.load_words(buffers.bytes_of(texts), starts, lengths)
+    words >>= unused
+    least, kind = words.min(), texts.type
+    if int(words.max() - least).bit_length() > bits:
+        return None
+
+    def decoded(codes: Numbers) -> Column:
+        padded = (codes.astype(np.uint64) + least << unused).astype(">u8")
+        return pa.array(padded.view("S8"), pa.binary()).view(kind)
+
+    return (words - least).astype(np.int64), decoded
 
 
 def _by_slots(values: Column) -> _Coded:

@@ -161,7 +161,7 @@ class Gathering(ColumnFold):
     def merge(self, states: Column, groups: Groups) -> Column:
         values, sizes = flattened(states), sizes_of(states)
         if (groups.ids[1:] < groups.ids[:-1]).any():
-            return list_column(*self.grouped(values, owners_of(states, groups), groups.count))
+            values = buffers.take(values, stable_order(owners_of(states, groups), groups.count))
         return list_column(values, groups.reduce(np.add, sizes, 0))
 
     def grouped(self, values: Column, owners: Numbers, count: int) -> tuple[Column, Numbers]:

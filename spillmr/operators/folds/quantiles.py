@@ -201,9 +201,15 @@ def _between(lows: Column, highs: Column, places: _Places, widens: bool) -> Valu
                 return from_integers(units * (10**digits // whole), decimals, None)
             if kind == pa.int64() and magnitude(plain) < _KEPT_BY_A_FLOAT:
                 return pa.array(units / whole)
-    sides = zip(to_python(lows), to_python(highs), rests.tolist(), strict=True)
+    apart = np.flatnonzero(rests)
+    others = iter(to_python(buffers.take(highs, apart)))
     with decimal.localcontext(EXACT):
-        return [_between_numbers(low, high, rest, whole, widens) for low, high, rest in sides]
+        return [
+            low
+            if not rest and type(low) is Decimal and low
+            else _between_numbers(low, next(others) if rest else low, rest, whole, widens)
+            for low, rest in zip(to_python(lows), rests.tolist(), strict=True)
+        ]
 
 
 def _between_floats(low: Numbers, high: Numbers, shares: Numbers) -> Numbers:

@@ -93,7 +93,7 @@ class _Numbers:
         return fits
 
     def _implied(self, rows: Numbers) -> Numbers:
-        value = self._value or 0
+        value = np.int64(self._value or 0)
         return rows * value if self._operation is np.add else np.full(len(rows), value)
 
     def column(self, slots: Numbers, rows: Numbers) -> Column:

@@ -28,6 +28,9 @@ from spillmr.operators.folds.slots import (
 from spillmr.operators.folds.states import grown, is_one_slot, states_for
 from spillmr.system import tuning
 
+_MOST_ROWS = 1 << 30
+"""Well before a slot's count of rows could overflow."""
+
 
 def keys_from_job(given: Any) -> Values:
     """As `from_job`, but text in a dictionary column stays there, for `FoldTable.add`."""
@@ -88,7 +91,7 @@ class FoldTable:
 
     def _clear(self) -> None:
         self._states = [states_for(fold, self._widens) for fold in self._folds]
-        self._rows, self._added = np.zeros(0, np.int64), 0
+        self._rows, self._added = np.zeros(0, np.int32), 0  # More of them fit the cache.
 
     def add(self, keys: Values, values: Values) -> None:
         """`keys` are from `keys_from_job`."""
@@ -128,14 +131,14 @@ class FoldTable:
         if is_one_slot(slots):
             self._rows[slots[0]] += len(slots)
         else:
-            np.add.at(self._rows, slots, 1)
+            np.add.at(self._rows, slots, np.int32(1))
         self._added += len(slots)
         self.merged += len(slots)
         if self._is_hopeless(self._slots.size - before, len(slots)):
             self.empty()
             # Keys may come round in a cycle that is longer than the trial.
             self._rows_to_pass, self._trial = tuning.FOLD_TABLE_REST * self._trial, 4 * self._trial
-        elif self._nbytes() > self._limit:
+        elif self._nbytes() > self._limit or self._added > _MOST_ROWS:
             self.empty()
 
     def _slots_of(self, fields: list[Column]) -> Numbers:
