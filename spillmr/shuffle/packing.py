@@ -209,10 +209,10 @@ def packed(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch | None:
     for turn, batch in enumerate(batches):
         some = records[at : (at := at + len(batch))]
         for name, _, sources in fields:
-            if isinstance(source := sources[turn], Texts):
-                _pad(source, some[name])
-            else:
-                some[name] = source
+            source = sources[turn]
+            some[name] = (
+                _padded(source, some[name].itemsize) if isinstance(source, Texts) else source
+            )
     return _as_batch(records, schema)
 
 
@@ -270,21 +270,11 @@ def _narrowed(suffix: str, numbers: list[Numbers]) -> _Field:
     return suffix, np.min_scalar_type(~size), numbers
 
 
-def _pad(texts: Texts, cells: Numbers) -> None:
-    """Fill `cells` with the bytes from each start."""
-    (data, starts, _), width = texts, cells.itemsize
+def _padded(texts: Texts, width: int) -> Numbers:
+    data, starts, _ = texts
     if isinstance(starts, range):
-        cells[:] = data.view(f"V{starts.step}")
-        return
-    end = max(len(data) - width, 0)
-    if inside := int(starts.searchsorted(np.int32(end))):
-        cells[:inside] = _at_every_byte(data, width)[starts[:inside].astype(np.intp)]
-    last = np.append(data[end:], np.zeros(width, np.uint8))
-    cells[inside:] = _at_every_byte(last, width)[starts[inside:] - end]
-
-
-def _at_every_byte(data: Numbers, width: int) -> Numbers:
-    return np.ndarray((len(data) - width + 1,), f"V{width}", data, strides=(1,))
+        return data.view(f"V{starts.step}")
+    return buffers.records_at(data, starts, width)
 
 
 def repacked(pieces: Sequence[Records]) -> pa.RecordBatch | None:

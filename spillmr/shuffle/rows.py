@@ -155,11 +155,11 @@ class Rows:
         )
 
     def blocks(self, size: int) -> Iterator["Rows"]:
-        """Consecutive pieces of about so many bytes, and not much more in weight."""
+        """Consecutive pieces that weigh no more than `size` bytes in rows of 32 do."""
         if not self.is_packed:
             return (self.slice(*each) for each in cut_by_size(self.batch, size, size // 32))
-        pieces = max(-(-self.weight // (size * tuning.WEIGHT_OF_A_BLOCK)), -(-self.size // size), 1)
-        step = -(-len(self) // pieces) or 1
+        pieces = -(-self.weight * 32 // (size * (32 + tuning.BYTES_TO_SORT_A_ROW)))
+        step = -(-len(self) // pieces) if pieces else 1
         return (self.slice(at, min(at + step, len(self))) for at in range(0, len(self), step))
 
     def __len__(self) -> int:
@@ -253,8 +253,10 @@ class SortedRows:
         row = start if self.positions is None else self.positions[start]
         return self.rows.slice(row, row + 1)
 
-    def key_bytes(self, group: int) -> bytes:
-        return self.key_of(group).reader()(0)
+    def key_bytes(self, row: int) -> bytes:
+        return self.rows.reader()(
+            int(row % len(self) if self.positions is None else self.positions[row])
+        )
 
     def first(self, count: int) -> "SortedRows":
         """At most so many rows."""

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from sortedcontainers import SortedList
 
+from spillmr.codec.buffers import Numbers
 from spillmr.codec.columns import to_python
 from spillmr.errors import brief
 from spillmr.operators.partitioning import Partitioning
@@ -67,11 +68,22 @@ class ReduceWork(Work):
             self.partitioning.check_stable(batch, number)
             heaviest.note(batch)
             report.heaviest = heaviest.listed()
-            report.keys += len(batch.starts) - batch.continues
+            report.keys += int(np.count_nonzero(batch.is_first)) - batch.continues
             report.rows_in += len(batch)
             yield batch
             del batch  # Not held while the next is merged.
             consumed(report.rows_in)
+
+
+def _has_more_rows(is_first: Numbers, least: int, carried: int) -> bool:
+    """Whether any key has over `least` rows, if the first had `carried` before this batch."""
+    if carried and not is_first[1 : max(least - carried + 1, 1)].any():
+        return True
+    repeats, span = ~is_first, 1  # Where so many rows on end each repeat the key before.
+    while span < least:
+        step = min(span, least - span)
+        repeats, span = repeats[step:] & repeats[:-step], span + step
+    return bool(repeats.any())
 
 
 class _HeaviestKeys:
@@ -83,20 +95,24 @@ class _HeaviestKeys:
         self._keys = self._last_size = 0
 
     def note(self, batch: SortedRows) -> None:
-        sizes = np.diff(batch.starts, append=len(batch))
-        first = self._keys - batch.continues
+        first, count = self._keys - batch.continues, int(np.count_nonzero(batch.is_first))
+        carried = self._last_size if batch.continues else 0
         if batch.continues:
-            sizes[0] += self._last_size
             for stale in [each for each in self._best if each[1] == first]:
                 self._best.remove(stale)
         least = -self._best[-1][0] if len(self._best) == HEAVIEST_KEYS else 1
+        self._keys = first + count
+        self._last_size = int(batch.is_first[::-1].argmax()) + 1 + carried * (count == 1)
+        if not _has_more_rows(batch.is_first, least, carried):
+            return
+        sizes = np.diff(batch.starts, append=len(batch))
+        sizes[0] += carried
         larger = np.flatnonzero(sizes > least)
         for group in larger[np.argsort(-sizes[larger], kind="stable")[:HEAVIEST_KEYS]].tolist():
             text = brief(to_python(batch.key_of(group).decoded_keys())[0])
             self._best.add((-int(sizes[group]), first + group, text))
             if len(self._best) > HEAVIEST_KEYS:
                 self._best.pop()
-        self._keys, self._last_size = first + len(sizes), int(sizes[-1])
 
     def listed(self) -> list[tuple[int, str]]:
         return [(-size, text) for size, _, text in self._best]

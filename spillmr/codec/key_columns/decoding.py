@@ -28,12 +28,21 @@ def _decode_tuples(encoded: Column) -> Column | None:
     """Tuples of text, unless their lengths differ or any holds an escape."""
     data, offsets = buffers.bytes_of(encoded), buffers.offsets_of(encoded)
     offsets = offsets - offsets[0]
-    ends = np.flatnonzero(data <= keys.MORE[0])
-    step = len(ends) // len(encoded)
-    if data.take(ends).any() or not np.array_equal(ends[step - 1 :: step], offsets[1:] - 1):
+    if buffers.holds_any(encoded, keys.MORE):
         return None
-    before = [offsets[:-1], *(ends[field::step] for field in range(step - 2))]
-    fields = [buffers.spans(data, start + 2, ends[at::step]) for at, start in enumerate(before)]
+    ends = np.flatnonzero(data == keys.END[0])
+    step = len(ends) // len(encoded)
+    if not np.array_equal(ends[step - 1 :: step], offsets[1:] - 1):
+        return None
+    fields, starts = [], offsets[:-1] + 2
+    for field in range(step - 1):
+        stops = ends[field::step].astype(np.int32)
+        lengths = stops - starts
+        if 0 < (width := int(lengths[0])) == lengths.min() == lengths.max():
+            fields.append(buffers.binary_from_records(buffers.records_at(data, starts, width)))
+        else:
+            fields.append(buffers.spans(data, starts, stops))
+        starts = stops + 2
     return tuple_column([field.view(pa.string()) for field in fields], len(encoded))
 
 
