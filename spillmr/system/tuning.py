@@ -167,9 +167,9 @@ ROWS_FOR_AN_ODD_KEY = 64
 """Rather than widen every key for one row in so many, the table takes that row for odd."""
 STATES_MERGED_AT_ONCE = 1 << 19
 """Bytes of pieces, at least."""
-MERGING_STATES_PAYS_BELOW = 0.9
+THINNING_PAYS_BELOW = 0.9
 MERGES_BETWEEN_THINNINGS = 3
-"""Of a mapper's distinct values, once they have seldom repeated."""
+"""Thinning drops a mapper's repeated values, for `CountDistinct`."""
 BYTES_COMPARED_IN_WORDS = 40
 """Texts that agree in so many bytes are sorted to find the least."""
 MOST_DISTINCT_PARTS = 32

@@ -39,7 +39,7 @@ class Distinct(Gathering):
             return super().merge(states, groups)
         values = flattened(states)
         different, sizes = self.grouped(values, owners_of(states, groups), groups.count)
-        if len(different) > tuning.MERGING_STATES_PAYS_BELOW * len(values):
+        if len(different) > tuning.THINNING_PAYS_BELOW * len(values):
             self._thinning.rest(tuning.MERGES_BETWEEN_THINNINGS)
         return list_column(different, sizes)
 

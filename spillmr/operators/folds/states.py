@@ -1,6 +1,5 @@
 """One simple fold's state for each slot of a table."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -204,18 +203,17 @@ class _Owned:
         self._widens = widens
         self._slots: list[Numbers] = [np.zeros(0, np.int32)]
         self._values: list[Column] = []
-        self.nbytes = self.count = 0
+        self.nbytes = 0
 
     def add(self, slots: Numbers, values: Column) -> None:
         if len(values):
             self._slots.append(slots.astype(np.int32))
             self._values.append(values)
             self.nbytes += 4 * len(slots) + values.nbytes
-            self.count += len(values)
 
     def taken(self) -> tuple[Column, Numbers]:
         values = concat(self._values, self._widens) if self._values else pa.nulls(0)
-        self._values, self.nbytes, self.count = [], 0, 0
+        self._values, self.nbytes = [], 0
         slots, self._slots = np.concatenate(self._slots, dtype=np.intp), self._slots[:1]
         return values, slots
 
@@ -226,7 +224,6 @@ class Gathered:
     def __init__(self, fold: Gathering, widens: bool) -> None:
         self._fold, self._widens = fold, widens
         self._values, self._packs = _Owned(widens), _Owned(widens)
-        self._thinned_at = math.inf if isinstance(fold, Packing) else tuning.STATES_MERGED_AT_ONCE
 
     @property
     def nbytes(self) -> int:
@@ -248,17 +245,6 @@ class Gathered:
             self._packs.add(slots[:1], pack)
             return
         self._values.add(slots, values)
-        if self._values.nbytes > self._thinned_at:
-            self._thin(len(rows))
-
-    def _thin(self, size: int) -> None:
-        """Values that seldom repeat are better grouped once, when the table is full."""
-        before = self._values.count
-        values, sizes = self._fold.grouped(*self._values.taken(), size)
-        self._values.add(np.repeat(np.arange(size), sizes), values)
-        pays = len(values) < tuning.MERGING_STATES_PAYS_BELOW * before
-        least = tuning.STATES_MERGED_AT_ONCE if pays else math.inf
-        self._thinned_at = self._values.nbytes + max(self._values.nbytes, least)
 
     def finish(self, rows: Numbers) -> Callable[[Numbers], Column]:
         used = np.flatnonzero(rows)
@@ -269,7 +255,7 @@ class Gathered:
 
         states = lists_of(self._values)
         if isinstance(self._fold, Packing):
-            states = with_packs(states, lists_of(self._packs) if self._packs.count else None)
+            states = with_packs(states, lists_of(self._packs) if self._packs.nbytes else None)
         return partial(_states_of, used, states)
 
 
