@@ -108,9 +108,12 @@ def spans(data: Any, starts: Numbers, ends: Numbers) -> Column:
 
 def between(data: Any, edges: Numbers) -> Column:
     """`spans`, given a start, its end, the next start and so on."""
-    # Viewed so, the spans alternate with the gaps between them.
-    every_other = np.arange(0, len(edges), 2, dtype=np.int32)
-    return pc.take(binary_from(data, edges), every_other, boundscheck=False)
+    return without_gaps(binary_from(data, edges))
+
+
+def without_gaps(values: Column) -> Column:
+    """A copy of the first value, the third and so on."""
+    return pc.take(values, np.arange(0, len(values), 2, dtype=np.int32), boundscheck=False)
 
 
 def take(column: Column, rows: Numbers) -> Column:

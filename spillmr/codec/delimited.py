@@ -251,7 +251,7 @@ class Grid:
         """All of them, row after row."""
         if self._has_quotes or self._has_returns:
             spans = _side_by_side(self._starts[:-1], self._starts[1:], -_END)
-            return self._copied(self._edges(spans, self._has_quotes, True))
+            return self._copied(self._with_gaps(self._raw, spans, self._has_quotes, True))
         return buffers.drop_last_byte(buffers.binary_from(self._data, self._starts))
 
     def columns(self, positions: Iterable[int], skip_empty: bool = False) -> list[Column]:
@@ -266,15 +266,14 @@ class Grid:
             return [self._picked(filled.take(before + at, mode="clip")) for at in wanted]
         if max(wanted, default=0) >= self._width:
             return [self._picked(self._firsts[:-1] + at) for at in wanted]
-        return list(map(self._copied, self._edges_of_columns(wanted)))
+        return list(map(self._copied, self._columns_with_gaps(wanted)))
 
     def encoded(self, positions: Iterable[int]) -> list[Column]:
-        """`columns` as strings, each a dictionary column over `data` if no copy is needed."""
+        """`columns` as strings, each a dictionary column unless a cell must be changed."""
         wanted = list(positions)
         if self._has_doubled_quotes or max(wanted, default=0) >= self._width:
             return [column.view(pa.string()) for column in self.columns(wanted)]
-        with_gaps = (buffers.binary_from(self._data, e) for e in self._edges_of_columns(wanted))
-        return [every_other(values.view(pa.string())) for values in with_gaps]
+        return [every_other(each.view(pa.string())) for each in self._columns_with_gaps(wanted)]
 
     def as_tsv(self, positions: Sequence[int]) -> Column | None:
         """Those cells, one at least, of even lines as lines of TSV; None if any needs an escape.
@@ -334,15 +333,21 @@ class Grid:
         heads = buffers.spans(self._data, self._line_starts[:-1], cuts)
         return heads, buffers.spans(self._data, cuts, self.line_ends - 1)
 
-    def _edges_of_columns(self, positions: list[int]) -> Iterator[Numbers]:
+    def _columns_with_gaps(self, positions: list[int]) -> Iterator[Column]:
         origins, offsets = self._columns_at({at + more for at in positions for more in (0, 1)})
-        quoted = self._has_quotes and (
-            len(positions) < 2 or self._quotes_before(origins, offsets[max(positions) + 1])
-        )
+        raw, stops = self._raw, offsets[max(positions, default=-1) + 1]
+        quoted = self._has_quotes and (len(positions) < 2 or self._quotes_before(origins, stops))
+        if len(set(positions)) >= tuning.COLUMNS_WORTH_NARROWING:
+            # Each column would fetch every long line from memory again, so move them together.
+            firsts = offsets[min(positions)]
+            size = -(-int((stops - firsts).max()) // 8) * 8
+            if 3 * size * len(firsts) <= len(raw):
+                raw = buffers.records_at(raw, origins + firsts, size).view(np.uint8)
+                origins = np.arange(0, len(raw), size) - firsts
         shifts = origins * (_END + 1) - _END
         for at in positions:
             spans = _side_by_side(offsets[at], offsets[at + 1], shifts)
-            yield self._edges(spans, quoted, at == self._width - 1)
+            yield self._with_gaps(raw, spans, quoted, at == self._width - 1)
 
     def _quotes_before(self, origins: Numbers | int, offsets: Numbers) -> bool:
         """Whether any line may have a quote before there. Often only a comment at its end has."""
@@ -389,17 +394,20 @@ class Grid:
                     ahead &= borrowed
         return found
 
-    def _edges(self, spans: Numbers, may_be_quoted: bool, may_end_lines: bool) -> Numbers:
-        """A cell's start, its end, the next one's start and so on, without quotes."""
-        edges = spans.view(np.int32)
-        if self._has_returns and may_end_lines:
-            spans -= (self._raw.take(edges[1::2] - 1) == ord("\r")) * _END
-        if may_be_quoted and (quoted := self._raw.take(edges[::2]) == ord('"')).any():
-            spans -= (True if quoted.all() else quoted) * (_END - 1)
-        return edges
+    def _with_gaps(self, raw: Numbers, spans: Numbers, quoted: bool, end_lines: bool) -> Column:
+        """A cell, what lies between it and the next, that one and so on. Quotes are in the gaps.
 
-    def _copied(self, edges: Numbers) -> Column:
-        cells = buffers.between(self._data, edges)
+        `quoted` and `end_lines` say what the cells may be or do.
+        """
+        edges = spans.view(np.int32)
+        if self._has_returns and end_lines:
+            spans -= (raw.take(edges[1::2] - 1) == ord("\r")) * _END
+        if quoted and (are_quoted := raw.take(edges[::2]) == ord('"')).any():
+            spans -= (True if are_quoted.all() else are_quoted) * (_END - 1)
+        return buffers.binary_from(raw, edges)
+
+    def _copied(self, with_gaps: Column) -> Column:
+        cells = buffers.without_gaps(with_gaps)
         if self._has_doubled_quotes and buffers.holds_any(cells, b'"'):
             return pc.replace_substring(cells, '""', '"')
         return cells

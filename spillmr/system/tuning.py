@@ -332,6 +332,8 @@ BYTES_WORTH_NUMPY = 16 * KIB
 BYTES_SAMPLED_FOR_DELIMITERS = 2048
 LONGEST_LISTED_LINE = 24
 """Measured, listing against stepping: 27 to 37 ns for lines of 8 bytes, and level from 15 to 32."""
+COLUMNS_WORTH_NARROWING = 3
+"""Measured on TPC-H: `aggregate` of five neighbouring columns took 6% less, and of two 1%."""
 LINES_FOR_A_STEP = 32
 """With fewer lines for each cell that is stepped over, numpy's calls cost more than they save."""
 FEW_JSON_CELLS = 1 << 16

@@ -76,7 +76,7 @@ def test_quoted_cells_are_cut_as_they_were_written(alphabet, quoting, ending, wi
     assert grid.lines().to_pylist() == lines
     assert grid.has_quoted_newlines == ("\n" in alphabet)
     assert grid.cells().view("string").to_pylist() == [cell for row in table for cell in row]
-    for wanted in ([width - 1, 0], [width // 2], range(width)):
+    for wanted in ([width - 1, 0], [width // 2], range(width), range(width)[-3:]):
         expected = [[row[at] for row in table] for at in wanted]
         assert [c.view("string").to_pylist() for c in grid.columns(wanted)] == expected
         assert [c.to_pylist() for c in grid.encoded(wanted)] == expected
@@ -88,6 +88,16 @@ def test_one_quoted_cell_is_found_among_plain_columns(filler):
     for odd in (lines[0], lines[0].replace(b",c,", b',"c",')):
         grid = Grid.of(b"".join([*lines, odd]), ord(","), 4, quoted=True)
         assert grid.columns([0, 1, 2])[2].to_pylist() == [b"c"] * 201
+
+
+@pytest.mark.parametrize("rows", [2, 400])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_neighbouring_cells_of_long_lines_are_found(rows, ending):
+    rng = random.Random(rows)
+    table = [["x" * 60] * 2 + rng.choices(["", "1", '"a,b"', '""'], k=3) for _ in range(rows)]
+    data = "".join(",".join(row) + ending for row in table).encode()
+    found = Grid.of(data, ord(","), 5, quoted=True, crlf=True).encoded([4, 2, 3])
+    assert [c.to_pylist() for c in found] == [[r[at].strip('"') for r in table] for at in (4, 2, 3)]
 
 
 def test_only_regular_quotes_and_line_ends_make_a_grid():
