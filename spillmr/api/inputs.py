@@ -41,10 +41,10 @@ def flattened(given: Any, name: str | None = None) -> Named:
 @contextlib.contextmanager
 def as_paths(inputs: Named, options: Options) -> Iterator[list[tuple[str | None, str]]]:
     """Frames are saved in scratch, where any scheduler's tasks can share and reread them."""
-    from spillmr.results.publishing.destination import check_local
+    from spillmr.results.publishing.destination import check_urls
     from spillmr.results.read.result import Result
 
-    check_local(options.output, options.scratch)
+    check_urls(options.output, options.scratch)
     folder, cleanup = "", contextlib.ExitStack()
     if not all(isinstance(each, str | os.PathLike) for _, each in inputs):
         from spillmr.inputs.frames.saving import save

@@ -10,7 +10,7 @@ from spillmr.api.temporary import TemporaryFolder
 from spillmr.errors import UsageError
 from spillmr.job.options import Options
 from spillmr.results.publishing.destination import Destination
-from spillmr.results.read.result import Result
+from spillmr.results.read.result import Result, absolute, path_or_url
 from spillmr.system.workspace import local_root
 
 
@@ -61,8 +61,8 @@ class _NoDirectory(Result):
     """After a run that wrote one file, or only showed a sample. It has `stats` and `parts`."""
 
     def __init__(self, path: str | None, statistics: dict[str, Any]) -> None:
-        self._path, self._is_file, self._statistics = Path(path or ""), bool(path), statistics
-        self._file = os.path.abspath(self._path)
+        self._path, self._file = path_or_url(path or ""), absolute(path or "")
+        self._is_file, self._statistics = bool(path), statistics
 
     def __repr__(self) -> str:
         return f"<spillmr.Result in {str(self.path)!r}>" if self._is_file else "<spillmr sample>"

@@ -95,7 +95,7 @@ def get(directory: str, keys: tuple[str, ...], output_format: str | None) -> Non
     from spillmr.results.read import lookup
 
     result = _open(directory, with_arrow=output_format is not None)
-    manifest, readers = result.manifest, result.readers(for_tables=True)
+    manifest, readers = result.manifest, result.readers(for_tables=True, for_lookups=True)
     wanted = lookup.keys_named(manifest, readers, list(map(os.fsencode, keys)))
     blocks = (found for key in wanted for found in lookup.find(manifest, readers, key))
     if (first := next(blocks, None)) is None:
@@ -116,10 +116,15 @@ def stats(directory: str, as_json: bool, history: bool) -> None:
 
     from spillmr.display.history import history_table
     from spillmr.display.statistics import report
-    from spillmr.results.manifest import read_manifest
+    from spillmr.results.generation import generation_at
+    from spillmr.results.manifest import read_manifest, statistics_at
     from spillmr.results.publishing.history import history_of
 
-    figures: Any = history_of(directory) if history else read_manifest(directory).statistics
+    figures: Any
+    if history:
+        figures = history_of(directory)
+    else:
+        figures = statistics_at(generation := generation_at(directory), read_manifest(generation))
     if as_json:
         from msgspec.structs import asdict
 

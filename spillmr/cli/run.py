@@ -180,7 +180,7 @@ class _RunCommand(click.Command):
         from spillmr.api.session import run_here
         from spillmr.builtins.mrjob import default_inputs
         from spillmr.cli.job_options import set_fields
-        from spillmr.results.publishing.destination import check_local
+        from spillmr.results.publishing.destination import check_urls
         from spillmr.system import process
 
         job, given = self._job, ctx.params
@@ -189,7 +189,7 @@ class _RunCommand(click.Command):
         options = Options.of(
             **{field.name: given[field.name] for field in dataclasses.fields(Options)}
         )
-        check_local(options.output, options.scratch)
+        check_urls(options.output, options.scratch)
         is_printed = options.output is None and not options.publishes_nothing
         if is_printed and options.compress not in (None, "none") and os.isatty(1):
             raise UsageError("compressed output cannot go to a terminal; redirect it, or pass -o")

@@ -77,6 +77,7 @@ def _job_lines(statistics: Statistics) -> list[str]:
         ("runtime", f"{statistics['seconds']:.2f} s with {workers}"),
         ("input", format_size(statistics["map"]["bytes"])),
         ("result", written),
+        *([("path", one_line(statistics["path"]))] if "path" in statistics else []),
         ("peak memory", f"{peak} of {allowed}"),
         ("peak scratch", format_size(statistics["peak_scratch"])),
     ]
@@ -172,4 +173,6 @@ def summary(statistics: Statistics, output: str | None) -> str:
     name = one_line(shlex.quote(output))
     if not statistics["result"]["files"]:
         return f"{text}\nThe result is {name}"
+    if "path" in statistics:
+        text += f"\nOther tools should read {one_line(statistics['path'])}"
     return f"{text}\nNext: spillmr cat {name} | head    or    spillmr stats {name}"

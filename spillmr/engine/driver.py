@@ -47,6 +47,7 @@ from spillmr.shuffle.stores import InMemory, store_at
 from spillmr.system import process
 from spillmr.system.budget import default_memory
 from spillmr.system.machine import peak_resident_memory
+from spillmr.system.objects import urls
 from spillmr.tasks.sinks import Directory, File
 from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report
@@ -84,6 +85,14 @@ def execute(request: Request) -> dict[str, Any] | None:
         raise
 
 
+def _destination(name: str) -> Destination:
+    if not name.startswith(urls.STORES):
+        return Destination.of(name)
+    from spillmr.results.publishing.in_objects import remote_destination
+
+    return remote_destination(name)
+
+
 def _scheduler(choice: Any, watchdog: Watchdog) -> Scheduler:
     if choice in ("cpu_parallel", "sequential"):
         return Sequential(watchdog) if choice == "sequential" else Scheduler(watchdog)
@@ -111,7 +120,7 @@ class _Run:
         with self._observed():
             self._steps = request.steps or outline_of(self._job)
         publishing = options.output is not None and not options.sample
-        self._destination = Destination.of(options.output) if publishing else None
+        self._destination = _destination(options.output) if publishing else None
 
     def _observed(self, inputs: Iterable[str] = ()) -> contextlib.AbstractContextManager[None]:
         if not self._options.keeps_work:
@@ -127,10 +136,14 @@ class _Run:
             return None
         directories = Directories(destination, options, type(self._job).__name__)
         self._directories = self._stack.enter_context(directories)
+        if destination:
+            self._stack.enter_context(destination.held(options.keeps_work))
+            if destination.generation:
+                directories.parts = directories.staged = destination.generation
         # What is in the way may be this very job's result, published just before a kill.
         if not (options.resume and self._directories.scratch.is_kept):
             self._check_destination()
-        self._attempt = Attempt(destination.path if destination else None)
+        self._attempt = destination.attempt() if destination else Attempt(None)
         self._stack.enter_context(self._attempt.recorded())
         self._compile([os.path.realpath(each.path) for each in self._directories.workspaces])
         self._make_ready()
@@ -141,6 +154,8 @@ class _Run:
             return None
         self._check_destination()
         self._kept.begin()
+        if destination:
+            destination.begin()
         results = self._run_stages()
         check_unchanged(self._files)
         return self._present(results)
@@ -293,11 +308,15 @@ class _Run:
         if isinstance(outcome, OneFile) and isinstance(last.sink, File):
             outcome.stage_file(staged)
         statistics = self._statistics(results, written)
+        manifest = None
         if isinstance(outcome, ResultDirectory):
             name = type(self._job).__name__
-            outcome.stage_directory(staged, name, self._files, skipped, statistics)
+            manifest = outcome.stage_directory(staged, name, self._files, skipped, statistics)
+        if self._destination and self._destination.generation:
+            statistics["path"] = directory = f"{staged}/"
         warning = skipped.message(directory) if skipped.count else None
         if self._destination:
+            self._destination.take(staged, manifest)
             self._publish(self._destination)
         if warning:
             self._reporter.warn(warning)

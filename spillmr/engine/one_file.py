@@ -47,7 +47,7 @@ class OneFile(Outcome):
         if row_groups := formatter_for(self.sink, self.columns).row_groups:
             with (
                 fs.NewFile(path, self.sink.durable) as file,
-                row_groups.open(file, path) as parquet,
+                row_groups.open(file, self.context.storage.scratch) as parquet,
             ):
                 deque(map(parquet.add, self._pieces()), 0)
                 parquet.finish()

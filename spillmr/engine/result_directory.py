@@ -15,15 +15,17 @@ from spillmr.engine.skipped_listing import SkippedListing
 from spillmr.errors import printable
 from spillmr.inputs.reading import InputFile
 from spillmr.results import manifest
+from spillmr.results.manifest import FORMAT_VERSION, REMOTE_FORMAT_VERSION
 from spillmr.results.own_files import note_escapes
 from spillmr.results.read.result import needs_merging
+from spillmr.results.remote import Note
 from spillmr.results.survey import Survey
-from spillmr.results.write.folders import check_folder_count, folder_columns, join_trees
+from spillmr.results.write.folders import check_folder_count, folder_columns, in_order, join_trees
 from spillmr.results.write.writer import WrittenPart
 from spillmr.shuffle.partition import range_boundaries
-from spillmr.shuffle.stores import LocalDisk
 from spillmr.system import fs, tuning
 from spillmr.system.machine import memory_limit
+from spillmr.system.objects.urls import is_url
 from spillmr.system.units import clamp
 from spillmr.tasks.folders import IntoFolders, WriteFolders
 from spillmr.tasks.sinks import Directory
@@ -64,7 +66,7 @@ class ResultDirectory(Outcome):
         block = context.budget.block_for(weight)
         storage = replace(context.storage, block_bytes=block, saves_disk=size > memory_limit() // 4)
         if context.spill_limit is not None:  # Memory has no room for a second copy.
-            storage = replace(storage, store=LocalDisk())
+            storage = storage.on_disk()
         filled = [report for report in self.reports if report.rows_out]
         is_sorted = all(report.sorted for report in filled) and not sink.keyless
         is_sorted &= len(filled) == 1 or needs_merging(self.partitioner, filled)
@@ -77,7 +79,9 @@ class ResultDirectory(Outcome):
         stretches = [(size // count + 1, one) for one in self.stretches(count)]
         # A merge may go on beside it.
         table = min(context.budget.table(weight), context.budget.largest_table // 2)
-        most_open = min(table, size // count) // tuning.HELD_FOR_A_FOLDER
+        # An object's last bytes wait in memory until there are enough to send.
+        uploading = (tuning.PARTS_IN_FLIGHT + 2) * tuning.UPLOAD_PART * is_url(context.parts)
+        most_open = min(table, size // count) // (tuning.HELD_FOR_A_FOLDER + uploading)
         partition = partial(
             self.write, IntoFolders, stretches, "partition", table=table, flushes=sink.durable
         )
@@ -86,8 +90,7 @@ class ResultDirectory(Outcome):
             for report in reports:  # Parts and runs cannot be put in one order.
                 if report.part:
                     report.part.remove()
-                for run in report.spills:
-                    storage.store.delete(run.handle)
+                storage.delete(report.spills)
             reports = partition(most_open=0, **common)
         runs = [spill for report in reports for spill in report.spills]
         folders = len(Survey.of_all([report.survey for report in reports if report.survey]).folders)
@@ -102,8 +105,7 @@ class ResultDirectory(Outcome):
         shares = [(size // count + 1, (runs, ends)) for ends in pairwise(edges)]
         flushes = sink.durable and folders <= tuning.FLUSHED_ONE_BY_ONE
         reports = self.write(WriteFolders, shares, flushes=flushes, **common)
-        for run in runs:
-            storage.store.delete(run.handle)
+        storage.delete(runs)
         return reports
 
     def _format_parts(self) -> list[Report]:
@@ -125,14 +127,18 @@ class ResultDirectory(Outcome):
         files: list[InputFile],
         skipped: SkippedListing,
         statistics: dict[str, Any],
-    ) -> None:
+    ) -> manifest.Manifest:
         assert isinstance(self.sink, Directory)
-        durable, output_format = self.sink.durable, self.sink.format
+        is_remote, output_format = is_url(path), self.sink.format
+        durable = self.sink.durable and not is_remote
+        if self._in_folders:
+            self._written = [written for written in self._written if written.parts]
         with fs.writing_in(os.path.dirname(path)):
-            parts = self._placed_parts(path, self.sink)
+            parts = (self._listed_parts if is_remote else self._placed_parts)(path, self.sink)
             statistics["result"] |= {"files": len(parts), "bytes": sum(p.bytes for p in parts)}
             options = self.context.options.described()
             described = manifest.Manifest(
+                format_version=REMOTE_FORMAT_VERSION if is_remote else FORMAT_VERSION,
                 spillmr=spillmr.__version__,
                 job=job,
                 created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -158,6 +164,7 @@ class ResultDirectory(Outcome):
             if durable:
                 names = described.file_names() if self._in_folders else [manifest.INDEX]
                 fs.sync_all([path, *(f"{path}/{name}" for name in names)])
+        return described
 
     def _key_types(self) -> list[list[str]]:
         seen = [sorted(holds.shapes) for holds in self.survey.key.columns]
@@ -166,14 +173,34 @@ class ResultDirectory(Outcome):
     def _compression_of_lines(self) -> Any:
         return None if self.sink.format == "parquet" else self.sink.compression
 
+    def _listed_parts(self, generation: str, sink: Directory) -> list[manifest.Part]:
+        """The tasks have put them in their places."""
+        from spillmr.results.write.moving import adopted
+
+        note = Note("csv" if sink.format == "csv" else "").encoded()
+        self._written = adopted(self._written, generation, note)
+        for written in self._written:
+            for part in written.parts:
+                part.index_file = os.path.basename(written.index_name)
+        if self._in_folders:
+            return in_order(self._written)
+        return [
+            msgspec.structs.replace(written.parts[0], name=os.path.basename(written.path))
+            for written in self._written
+        ]
+
     def _placed_parts(self, directory: str, sink: Directory) -> list[manifest.Part]:
+        if any(is_url(written.path) for written in self._written):
+            from spillmr.results.write.moving import fetched
+
+            os.mkdir(beside := fs.unique_name(directory))
+            self._written = fetched(self._written, beside, sink.durable and not self._in_folders)
         # Kept work must stay where it is, in case this run ends before it publishes.
         place = fs.link_or_move if self.context.options.keeps_work else os.rename
         name_of = partial(
             manifest.part_name, output_format=sink.format, compression=self._compression_of_lines()
         )
         if self._in_folders:
-            self._written = [written for written in self._written if written.parts]
             parts = join_trees(self._written, directory, name_of)
             os.mkdir(os.path.join(directory, manifest.INDEX))
             indexed = [written.parts[0] for written in self._written]

@@ -9,12 +9,16 @@ import msgspec
 from xxhash import xxh3_64_hexdigest as checksum
 
 from spillmr.errors import DamagedError, InputError
-from spillmr.results.generation import Generation
+from spillmr.results import remote
+from spillmr.results.generation import Generation, RemoteGeneration, generation_at
 from spillmr.system import fs
 from spillmr.system.compression import SUFFIXES
 from spillmr.system.files import kind_at
+from spillmr.system.objects import urls
 
 FORMAT_VERSION = 2
+REMOTE_FORMAT_VERSION = 3
+"""Of a result that was written to an object store, whose files have longer names."""
 MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
 INDEX = "_index"
@@ -27,7 +31,8 @@ EXTENSIONS = {
     "text": ".txt",
     "parquet": ".parquet",
 }
-_PART_NAME = r"\A([^/=\0]+=[^/\0]*/)*part-\d{5,}\.[a-z]+(\.gz|\.zst)?\Z"
+_PART_NAME = r"\A([^/=\0]+=[^/\0]*/)*part-\d{5,}(-[0-9a-f]{16})?\.[a-z]+(\.gz|\.zst)?\Z"
+_INDEX_NAME = r"\Apart-\d{5,}-[0-9a-f]{16}\.idx\Z"
 _LITTER = re.compile(
     r"\.DS_Store|\._.+|\.localized|Icon\r|(?i:thumbs\.db|ehthumbs\.db|desktop\.ini)|\.directory"
     r"|\.nfs[0-9A-Fa-f.]+|\.fuse_hidden[0-9a-f]+|\..+\.crc"
@@ -107,8 +112,10 @@ class Part(msgspec.Struct, omit_defaults=True):
     """Its blocks' size before compression, if they are compressed lines."""
     partition: list[str | None] = []
     """The cells that its folders stand for."""
-    index_file: Count | None = None
-    """The number of the index file that it shares, if it lies in a folder."""
+    index_file: Count | Annotated[str, msgspec.Meta(pattern=_INDEX_NAME)] | None = None
+    """The number of the index file that it shares, if it lies in a folder; in format 3, a name."""
+    bounds: tuple[str, str] | None = None
+    """In format 3, its first and last keys, which spare a lookup the request for its index."""
 
     @property
     def size(self) -> int:
@@ -116,6 +123,8 @@ class Part(msgspec.Struct, omit_defaults=True):
 
     @property
     def index_name(self) -> str:
+        if isinstance(self.index_file, str):
+            return os.path.join(INDEX, self.index_file)
         own = (
             self.name.partition(".")[0]
             if self.index_file is None
@@ -181,7 +190,9 @@ def folders_above(name: str) -> list[str]:
 
 
 def is_result(path: str) -> bool:
-    return kind_at(os.path.join(path, MANIFEST)) == "file"
+    if path.startswith(urls.STORES) and remote.published_generation(path.rstrip("/")):
+        return True
+    return not path.startswith(urls.WEB) and kind_at(os.path.join(path, MANIFEST)) == "file"
 
 
 def decode(data: bytes, kind: type[T], path: str) -> T:
@@ -203,24 +214,36 @@ def write_manifest(directory: str, manifest: Manifest, durable: bool) -> None:
 
 
 def read_manifest(result: str | Generation) -> Manifest:
-    directory = Generation(result) if isinstance(result, str) else result
+    directory = generation_at(result) if isinstance(result, str) else result
     name, path = directory.name, directory.path_of(MANIFEST)
-    if not _has_manifest(directory):
+    if (data := directory.find(MANIFEST)) is None:
+        if urls.is_url(name):
+            cause = "it is one object" if kind_at(name) == "file" else "none is published there"
+            raise InputError(f"{name} is not a spillmr result: {cause}")
         fs.refuse_url(name, "download or mount it")
         causes = {"file": "it is a file", "folder": f"it has no {MANIFEST}"}
         cause = causes.get(kind_at(name) or "", "no such directory")
         raise InputError(f"{name} is not a spillmr result: {cause}")
-    data = _read_whole(directory, MANIFEST)
-    if (version := decode(data, _Version, path).format_version) > FORMAT_VERSION:
+    if (version := decode(data, _Version, path).format_version) > REMOTE_FORMAT_VERSION:
         raise InputError(f"{name} has result format {version}; upgrade spillmr to read it")
-    if _read_whole(directory, SUCCESS) != _success_line(data):
+    directory.success = directory.read_whole(SUCCESS)
+    if directory.success != _success_line(data):
         raise DamagedError(f"checksum mismatch: {path} or {SUCCESS} was changed")
     return decode(data, Manifest, path)
 
 
+def statistics_at(directory: Generation, manifest: Manifest) -> dict[str, Any]:
+    """In an object store they have the path that another tool should read."""
+    is_remote = isinstance(directory, RemoteGeneration)
+    return manifest.statistics | ({"path": f"{directory.location}/"} if is_remote else {})
+
+
 def parts_by_name(directory: Generation) -> tuple[Manifest, dict[str, Part]]:
     """For one who asks once for each of thousands of parts. The last few manifests are kept."""
-    if (known := _RECENT.get(success := _read_whole(directory, SUCCESS))) is None:
+    # A local directory that could not be held may have been replaced.
+    is_known = isinstance(directory, RemoteGeneration) and directory.success
+    success = directory.success if is_known else directory.read_whole(SUCCESS)
+    if (known := _RECENT.get(success)) is None:
         manifest = read_manifest(directory)
         if len(_RECENT) >= _MOST_RECENT:
             _RECENT.clear()
@@ -233,19 +256,6 @@ _RECENT: dict[bytes, tuple[Manifest, dict[str, Part]]] = {}
 """By their checksums."""
 
 
-def _has_manifest(directory: Generation) -> bool:
-    try:
-        return directory.folder.status(MANIFEST).kind == "file"
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError as error:
-        raise InputError(f"cannot read {directory.name}: {error.strerror}") from None
-
-
-def _read_whole(directory: Generation, name: str) -> bytes:
-    return directory.read(name, 0, directory.size_of(name))
-
-
 def is_litter(name: str) -> bool:
     """Whether file managers, network file systems or Hadoop leave files of this name, unasked."""
     return bool(_LITTER.fullmatch(name))
@@ -253,6 +263,9 @@ def is_litter(name: str) -> bool:
 
 def names_on_disk(directory: Generation) -> set[str]:
     """What `Manifest.file_names` should equal."""
+    if isinstance(directory, RemoteGeneration):
+        found = (name for name in directory.sizes if not is_litter(os.path.basename(name)))
+        return {INDEX}.union(*((name, *folders_above(name)) for name in found if name))
     names, unread = set(), [""]
     for folder in unread:
         with contextlib.suppress(*(FileNotFoundError, NotADirectoryError) if folder else ()):

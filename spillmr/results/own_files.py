@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import msgspec
 
 from spillmr.results.escapes import unescape
+from spillmr.results.remote import Note
+from spillmr.system.objects import urls
 
 __all__ = ["OwnFile", "escapes_of", "note_escapes", "unescape"]
 
@@ -35,6 +37,9 @@ def note_escapes(path: str, output_format: str, columns: Sequence[str]) -> None:
 
 def escapes_of(path: str) -> OwnFile | None:
     """How the file was written, if by spillmr, and if nothing has written to it since."""
+    if path.startswith(urls.STORES):
+        found = Note.on(path)
+        return OwnFile(found.escapes, found.columns, 0, 0) if found.escapes else None
     if sys.platform == "linux":
         with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
             note = msgspec.json.decode(os.getxattr(path, _ATTRIBUTE), type=OwnFile)

@@ -374,6 +374,10 @@ PART_BLOCK = 256 * KIB
 LONG_PARQUET_CELL = MIB
 READ_WITHOUT_ARROW = MIB // 2
 """Such a result is read before pyarrow would have been imported."""
+RESULT_PAGE = 256 * KIB, MIB
+"""One request of a remote result's reader: the more parts it merges, the smaller. Estimates."""
+RESULT_READ_AHEAD = 32 * MIB
+RESULT_READ_AHEAD_IN_A_TASK = 6 * MIB
 RESULT_MERGE_BYTES = 32 * MIB
 BLOCKS_PARSED_AHEAD = 16
 PARSED_PARQUET_BLOCK = 2 * MIB

@@ -86,19 +86,16 @@ class _FolderWork(Work):
 class _FolderWriter(PartWriter):
     """Writes a part in each of a task's folders."""
 
-    def __init__(self, work: _FolderWork, formatter: Formatter) -> None:
-        super().__init__(work.parts, work.flushes)
+    def __init__(self, work: _FolderWork, formatter: Formatter, task: int) -> None:
+        super().__init__(work.parts, work.flushes, task, work.storage.scratch)
         self._tree, self._formatter = Tree(self.written.path), formatter
         self._names = [work.columns.names[at] for at in work.in_folders]
-        self._is_sorted, self._file_name = work.is_sorted, formatter.part_name(0)
+        self._is_sorted = work.is_sorted
 
     @contextmanager
     def folder(self, values: list[str | None]) -> Iterator[Callable[[_Labelled], None]]:
-        order, name = (
-            KeyOrder(self._is_sorted),
-            f"{folder_name(self._names, values)}/{self._file_name}",
-        )
-        self._tree.make_room_for(name)
+        order, name = KeyOrder(self._is_sorted), folder_name(self._names, values)
+        self._tree.make_room_for(f"{name}/")
         with self.part(self._formatter, order, name) as add:
             self.written.parts[-1].partition = values
 
@@ -120,7 +117,7 @@ class IntoFolders(_FolderWork):
     def run(self, task: Task, report: Report, progress: Progress) -> None:
         report.survey = survey = Survey()
         if self.most_open:
-            report.part = self._dealt(self._rows(task, survey), survey)
+            report.part = self._dealt(task, survey)
         if report.part is None:
             sizes = TableSizes(self.table, self.table, self.table)
             spiller = Spiller(self.by_folder, Layout(), Combining(), sizes)
@@ -142,11 +139,11 @@ class IntoFolders(_FolderWork):
         batches = formatter.cut(task.input.pairs(self.storage, self.budget))
         return map(keyed, batches, count(task.number << 32))
 
-    def _dealt(self, batches: Iterator[Rows], survey: Survey) -> WrittenPart | None:
+    def _dealt(self, task: Task, survey: Survey) -> WrittenPart | None:
         formatter = self._formatter()
         held: dict[bytes, list[Rows]] = defaultdict(list)
         parts: dict[bytes, tuple[ExitStack, Callable[[_Labelled], None]]] = {}
-        with _FolderWriter(self, formatter) as writer, ExitStack() as opened:
+        with _FolderWriter(self, formatter, task.number) as writer, ExitStack() as opened:
 
             def write(folder: bytes) -> None:
                 for labelled in self._blocks(formatter, held.pop(folder)):
@@ -155,7 +152,7 @@ class IntoFolders(_FolderWork):
                         parts[folder] = own, own.enter_context(writer.folder(labelled.values))
                     parts[folder][1](labelled)
 
-            for rows in batches:
+            for rows in self._rows(task, survey):
                 if len(survey.folders) > self.most_open:
                     writer.written.remove()
                     return None
@@ -180,7 +177,7 @@ class WriteFolders(_FolderWork):
         runs = [self.by_folder.read_between(spill, *ends) for spill in spills]
         merged = Merger.within(self.budget, self.by_folder, spills, 2).merge(runs)
         blocks = self._blocks(formatter, map(SortedRows.gathered, merged))
-        with _FolderWriter(self, formatter) as writer:
+        with _FolderWriter(self, formatter, task.number) as writer:
             for values, some in groupby(blocks, attrgetter("values")):
                 with writer.folder(values) as add:
                     deque(map(add, some), 0)

@@ -170,7 +170,9 @@ class Delivery:
         if isinstance(sink, Directory) and self.writes_a_part:
             formatter = formatter_for(sink, self._columns or self._survey.layout(sink.columns))
             with (
-                PartWriter(self._parts, sink.durable) as writer,
+                PartWriter(
+                    self._parts, sink.durable, report.number, self._storage.scratch
+                ) as writer,
                 writer.part(formatter, order) as add,
             ):
                 yield partial(self._into_a_part, formatter, add)

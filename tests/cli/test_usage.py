@@ -40,14 +40,14 @@ def test_lists_flags_and_amounts_may_be_repeated():
 
 @pytest.mark.parametrize(
     "arguments",
-    ["t.csv -o s3://bucket/out", "t.csv -o hdfs:///x.csv", "t.csv --scratch gs://b", "s3://b/*"],
+    ["t.csv -o ftp://host/out", "t.csv -o hdfs:///x.csv", "t.csv --scratch ftp://b", "ftp://b/*"],
 )
 def test_a_url_is_a_usage_error(arguments):
     assert "is a URL" in cli("run", "wordcount", *arguments.split(), code=2).stderr
     assert os.listdir() == ["t.csv"]
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/out", Path("s3://bucket/out"), "file:///out"])
+@pytest.mark.parametrize("url", ["hdfs://host/out", Path("s3://bucket/out"), "file:///out"])
 def test_a_url_is_a_usage_error_from_python(url):
     for inputs, options in (("t.csv", {"output": url}), ("t.csv", {"scratch": url}), (url, {})):
         with pytest.raises(UsageError, match="is a URL"):

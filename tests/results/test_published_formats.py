@@ -12,7 +12,9 @@ import spillmr
 from spillmr.codec.keys import hash_partition
 from spillmr.results.manifest import Manifest, Part
 from spillmr.results.read.verify import problems
+from spillmr.results.remote import is_signed, place_of
 from spillmr.results.survey import Columns
+from tests.cloud import upload
 from tests.oracle import assert_same
 from tests.support import ROOT, cli
 
@@ -124,3 +126,17 @@ def test_a_version_2_dataset_opens_whole(name):
     result = spillmr.open_result(VERSION_2 / name)
     assert_same(result, DATASETS[name])
     assert list(problems(result)) == []
+
+
+VERSION_3 = ROOT / "tests" / "fixtures" / "format-3"
+
+
+@pytest.mark.parametrize("name", ["tsv", "folders"])
+def test_a_version_3_result_opens_in_a_store_and_when_downloaded(bucket, name):
+    upload(VERSION_3 / name, bucket)
+    for place in (bucket, *(VERSION_3 / name).glob("_spillmr/run-*")):
+        result = spillmr.open_result(place)
+        assert result.manifest.format_version == 3
+        assert (list(result), result.get("whale")) == ([("a", 2), ("b", 1), ("whale", 1)], [1])
+        assert list(problems(result)) == []
+    assert all(is_signed(place_of(url)) for url in spillmr.open_result(bucket).parts)

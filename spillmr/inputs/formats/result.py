@@ -31,6 +31,7 @@ from spillmr.results.stored import store
 from spillmr.results.survey import Columns
 from spillmr.results.table import ABSENT, Field, Table
 from spillmr.results.write.writer import render
+from spillmr.system import tuning
 
 
 def manifest_of(file: InputFile) -> Manifest:
@@ -62,7 +63,9 @@ def result_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
     file, (manifest, part) = split.file, _described(split.file)
     assert isinstance(file, PartFile)
     for_tables = view_of(file.reading, request.columnar) != "pairs"
-    reader, before = PartReader(file.generation, manifest, part, for_tables=for_tables), 0
+    mine, room = {part.name: range(split.start, split.end)}, tuning.RESULT_READ_AHEAD_IN_A_TASK
+    generation = file.generation.scanning({}, mine, 1, room)
+    reader, before = PartReader(generation, manifest, part, for_tables=for_tables), 0
     for number, block in enumerate(reader.blocks):
         if split.start <= block.data.offset < split.end:
             place = counting_from(file, before, "row")

@@ -19,7 +19,7 @@ from spillmr.inputs.reading import (
     changed_reading,
 )
 from spillmr.inputs.recognition import format_to_read, recognise
-from spillmr.results.generation import Generation
+from spillmr.results.generation import generation_at
 from spillmr.results.manifest import is_result, read_manifest
 from spillmr.results.publishing.destination import is_marked
 from spillmr.system import fs
@@ -164,7 +164,7 @@ class Lister:
                 yield from self._directory(path, reading, above | {status.identity}, descends)
 
     def _parts(self, directory: str, given: Reading) -> Iterator[InputFile]:
-        manifest = read_manifest(generation := Generation(directory))
+        manifest = read_manifest(generation := generation_at(directory))
         if manifest.output_format == "null":
             raise InputError(f"{directory} holds no records: its output format was null")
         for part in manifest.parts:

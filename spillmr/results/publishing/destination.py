@@ -3,16 +3,18 @@
 import contextlib
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from spillmr.errors import SpillmrError, UsageError
 from spillmr.results.generation import Generation
-from spillmr.results.manifest import EXTENSIONS, is_result, names_on_disk, read_manifest
+from spillmr.results.manifest import EXTENSIONS, Manifest, is_result, names_on_disk, read_manifest
 from spillmr.results.publishing.access import inherit_access
+from spillmr.results.publishing.history import Attempt
+from spillmr.results.remote import OWN, Note, hash_of
 from spillmr.system import fs
 from spillmr.system.compression import SUFFIXES
 from spillmr.system.local_files import retire
-from spillmr.system.objects.urls import STORES, shown
+from spillmr.system.objects import urls
 from spillmr.system.workspace import Workspace
 
 FILE_FORMATS = {extension: form for form, extension in EXTENSIONS.items()}
@@ -32,11 +34,12 @@ _UNWRITTEN_FILES = (
     ".zstd",
 )
 _MARK = "user.spillmr.output"
+NEVER_OVERWRITTEN = "so it is never overwritten; remove it yourself or choose another output"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Destination:
-    """A result directory or one merged file."""
+    """A result directory or one merged file, on a disk. A run calls the methods in their order."""
 
     name: str
     """As the user gave it."""
@@ -45,6 +48,8 @@ class Destination:
     file_format: str | None
     compression: str | None = None
     """What a file's name says."""
+    generation: str | None = field(default=None, init=False)
+    """Where tasks write the parts, if they are not to be staged."""
 
     @classmethod
     def of(cls, name: str) -> "Destination":
@@ -52,7 +57,9 @@ class Destination:
             raise UsageError("the output's name is empty")
         if name == "-":
             raise UsageError("leave out -o to write to standard output")
-        stem, extension = os.path.splitext(name.lower())
+        path = _resolved(name)
+        is_bucket = urls.is_url(path) and not urls.split(path)[1]
+        stem, extension = os.path.splitext("" if is_bucket else name.lower())
         if compression := _COMPRESSIONS.get(extension):
             extension = os.path.splitext(stem)[1]
         form = FILE_FORMATS.get(extension)
@@ -61,12 +68,16 @@ class Destination:
                 f"Parquet is compressed inside: name it {name[: len(stem)]}, "
                 f"and pass --compress {compression}"
             )
-        if not form and name.lower().endswith(_UNWRITTEN_FILES):
+        if not (form or is_bucket) and name.lower().endswith(_UNWRITTEN_FILES):
             raise UsageError(
                 f"{name} looks like a file, but one must end in {', '.join(FILE_FORMATS)}, "
                 "with any .gz or .zst after that; for a result directory of that name, add a slash"
             )
-        return cls(name, os.path.realpath(name), form, compression)
+        return cls(name, path, form, compression)
+
+    def held(self, keeps_work: bool) -> contextlib.AbstractContextManager[None]:
+        """On a disk, the lock is that of the workspace beside it."""
+        return contextlib.nullcontext()
 
     def is_taken(self) -> bool:
         """Whether publishing would replace something. An empty directory is nothing."""
@@ -87,11 +98,14 @@ class Destination:
                 raise UsageError(f"{self.name} exists and is not a regular file")
         else:
             self._check_is_ours()
-        if not overwrite:
+        self._check_is_wanted(overwrite)
+
+    def _check_is_wanted(self, overwrite: bool) -> None:
+        if not overwrite and self.is_taken():
             raise UsageError(f"{self.name} already exists; pass --overwrite to replace it")
 
     def _check_is_ours(self) -> None:
-        refusal = "so it is never overwritten; remove it yourself or choose another output"
+        refusal = NEVER_OVERWRITTEN
         if not is_result(self.path):
             raise UsageError(f"{self.name} already exists and is not a spillmr result, {refusal}")
         try:
@@ -104,6 +118,15 @@ class Destination:
             raise UsageError(
                 f"{self.name} holds {foreign[0]}, which spillmr did not write, {refusal}"
             )
+
+    def attempt(self) -> Attempt:
+        return Attempt(self.path)
+
+    def begin(self) -> None:
+        """Tasks are about to run."""
+
+    def take(self, staged: str, manifest: Manifest | None) -> None:
+        """Do all that is slow, so that `publish` need not be interrupted."""
 
     def publish(self, staged: str, home: Workspace, overwrite: bool, durable: bool) -> None:
         """Put `staged`, whose contents are on the disk, in place.
@@ -127,10 +150,21 @@ class Destination:
                 fs.sync(parent)
 
 
-def check_local(output: str | None, scratch: str | None) -> None:
-    fs.refuse_url(output or "", "write the result to a local or mounted folder, then copy it")
-    if not (scratch or "").startswith(STORES):
-        fs.refuse_url(shown(scratch or ""), f"--scratch takes a folder, or {', '.join(STORES)}")
+def check_urls(output: str | None, scratch: str | None) -> None:
+    for option, place in (("-o", output), ("--scratch", scratch)):
+        if place and not place.startswith(urls.STORES):
+            fs.refuse_url(urls.shown(place), f"{option} takes a path, or {', '.join(urls.STORES)}")
+
+
+def _resolved(name: str) -> str:
+    if not name.startswith(urls.STORES):
+        return os.path.realpath(name)
+    bucket, key = urls.split(name)
+    if bucket.endswith("/") or (key and {"", ".", ".."} & set(key.split("/"))):
+        raise UsageError(f"{name} has a part that is empty, or only dots")
+    if OWN in key.split("/"):
+        raise UsageError(f"{name} lies in {OWN}/, which spillmr keeps for itself")
+    return f"{bucket}/{key}" if key else bucket
 
 
 def _mark(staged: str, path: str) -> None:
@@ -142,6 +176,8 @@ def _mark(staged: str, path: str) -> None:
 
 def is_marked(path: str) -> bool:
     """Whether spillmr published this file, under this very name."""
+    if path.startswith(urls.STORES):
+        return Note.on(path).published_as == hash_of(path)
     try:
         return sys.platform == "linux" and os.getxattr(path, _MARK) == os.fsencode(path)
     except OSError:

@@ -2,19 +2,23 @@
 
 A manifest lists the runs before its own. A run that leaves the result as it is must not touch its
 files, so it signs an extended attribute of the directory, and the next manifest takes that over.
+In an object store it signs the state of the output's lock.
 """
 
 import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal
 
 import msgspec
 
 from spillmr.errors import DamagedError, SpillmrError
 from spillmr.results.manifest import Count, Manifest, read_manifest
+from spillmr.results.remote import Published
+from spillmr.system.objects import urls
 
 KEPT_RUNS = 30
 _LATER_RUNS = "user.spillmr.runs"
@@ -55,16 +59,26 @@ def _run_of(manifest: Manifest) -> Run:
 
 
 def _later_runs(directory: str) -> list[Run]:
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError, msgspec.DecodeError):
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        if urls.is_url(directory):
+            return msgspec.convert(Published.at(directory.rstrip("/")).runs, list[Run])
+        if sys.platform == "linux":
             return msgspec.json.decode(os.getxattr(directory, _LATER_RUNS), type=list[Run])
     return []
+
+
+def _note_later_runs(directory: str | None, runs: list[Run]) -> None:
+    if directory and sys.platform == "linux":
+        os.setxattr(directory, _LATER_RUNS, msgspec.json.encode(runs))
 
 
 class Attempt:
     """A run that holds an output's lock, and means to replace the result there if there is one."""
 
-    def __init__(self, directory: str | None) -> None:
+    def __init__(
+        self, directory: str | None, note: Callable[[list[Run]], None] | None = None
+    ) -> None:
+        self._note = note or partial(_note_later_runs, directory)
         self.earlier: list[Run] = []
         self._directory, self._began = directory, time.perf_counter()
         if directory:
@@ -88,8 +102,8 @@ class Attempt:
         self._directory = None
 
     def _sign(self, outcome: Outcome, seconds: float | None) -> None:
-        if self._directory and self.earlier and sys.platform == "linux":
+        if self._directory and self.earlier:
             run = Run(time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime()), outcome, seconds)
             # Where the file system has no such attributes, only runs that publish are listed.
             with contextlib.suppress(OSError):
-                os.setxattr(self._directory, _LATER_RUNS, msgspec.json.encode([*self._later, run]))
+                self._note([*self._later, run])

@@ -80,11 +80,11 @@ def _as_written(key: Any) -> bytes:
 
 
 def _blocks_that_can_hold(reader: PartReader, key: bytes) -> range:
-    if not reader.part.sorted:
-        return range(len(reader.blocks))
-    first_keys, start = [block.first_key for block in reader.blocks], indexed_key(key)
-    if start > reader.index.last_key:
+    if not (reader.part.sorted and reader.part.records):
+        return range(len(reader.blocks) if reader.part.records else 0)
+    if not reader.bounds[0] <= (start := indexed_key(key)) <= reader.bounds[1]:
         return range(0)
+    first_keys = [block.first_key for block in reader.blocks]
     return range(max(bisect_left(first_keys, start) - 1, 0), bisect_right(first_keys, start))
 
 

@@ -82,8 +82,20 @@ class PartReader:
         self._parquet_footer: Any = None
 
     @cached_property
+    def _unchecked_index(self) -> Index:
+        return self._from_index(self.part.index, Index)
+
+    @property
+    def bounds(self) -> tuple[str, str]:
+        """The first and the last key of a sorted part that has rows, without touching it."""
+        if self.part.bounds:
+            return self.part.bounds
+        with self.parsing():
+            return self._unchecked_index.blocks[0].first_key, self._unchecked_index.last_key
+
+    @cached_property
     def index(self) -> Index:
-        index = self._from_index(self.part.index, Index)
+        index = self._unchecked_index
         size = self._directory.size_of(self.part.name)
         if size != self.part.bytes:
             change = "is truncated" if size < self.part.bytes else "has grown"

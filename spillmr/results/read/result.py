@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 from spillmr.codec.keys import encode_key
 from spillmr.errors import UsageError
 from spillmr.job.names import match_column
-from spillmr.results.generation import Generation
-from spillmr.results.manifest import SKIPPED, decode, read_manifest
+from spillmr.results.generation import Generation, generation_at
+from spillmr.results.manifest import SKIPPED, Part, decode, read_manifest, statistics_at
 from spillmr.results.read import lookup
 from spillmr.results.read.part import PartReader
 from spillmr.system import tuning
+from spillmr.system.objects.urls import is_url
+from spillmr.system.units import clamp
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,10 +33,10 @@ class Result:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path)
-        self.generation = Generation(os.fspath(path))
+        self.generation = generation_at(os.fspath(path))
         self.manifest = read_manifest(self.generation)
-        self._directory = os.path.abspath(path)
+        self._path = path_or_url(self.generation.location)
+        self._directory = absolute(self.generation.location)
 
     def __repr__(self) -> str:
         return f"<spillmr.Result of {len(self)} records in {str(self._path)!r}>"
@@ -52,7 +54,8 @@ class Result:
         """Remove the result now, if it is temporary."""
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Path | Any:
+        """In an object store it is a `str`: the prefix that holds this result and no other."""
         return self._path
 
     @property
@@ -66,9 +69,9 @@ class Result:
         return sum(part.records for part in self.manifest.parts)
 
     @property
-    def parts(self) -> list[Path]:
-        """The result files, one for each reducer."""
-        return [self.path / part.name for part in self.manifest.parts]
+    def parts(self) -> list[Path | Any]:
+        """The result files, one for each reducer. In an object store, their URLs."""
+        return [path_or_url(os.path.join(self.path, part.name)) for part in self.manifest.parts]
 
     @property
     def columns(self) -> list[str]:
@@ -77,7 +80,7 @@ class Result:
     @property
     def stats(self) -> dict[str, Any]:
         """What `spillmr stats --json` prints."""
-        return self.manifest.statistics
+        return statistics_at(self.generation, self.manifest)
 
     @property
     def skipped(self) -> list[dict[str, Any]]:
@@ -88,14 +91,31 @@ class Result:
         lines = self.manifest.skipped.read(self.generation, SKIPPED).splitlines()
         return [decode(line, dict[str, Any], path) for line in lines]
 
-    def readers(self, part: int | None = None, for_tables: bool = False) -> list[PartReader]:
+    def readers(
+        self, part: int | None = None, for_tables: bool = False, for_lookups: bool = False
+    ) -> list[PartReader]:
         parts = self.manifest.parts
         if self.manifest.output_format == "null":
             raise UsageError(f"{self._path} holds no records: its output format was null")
         if part is not None and not 0 <= part < len(parts):
             raise UsageError(f"{self._path} has parts 0 to {len(parts) - 1}, not {part}")
         chosen = parts if part is None else [parts[part]]
-        return [PartReader(self.generation, self.manifest, each, for_tables) for each in chosen]
+        generation = self.scanning(chosen, for_lookups)
+        return [PartReader(generation, self.manifest, each, for_tables) for each in chosen]
+
+    def scanning(self, parts: list[Part], for_lookups: bool = False) -> Generation:
+        """The generation, told what is about to be read."""
+        if not is_url(self._directory):
+            return self.generation
+        indexed = [
+            p for p in parts if not (for_lookups and (p.placed or p.bounds or not p.records))
+        ]
+        indexes = {p.index_name: range(p.index.offset + p.index.size) for p in indexed}
+        scanned = {p.name: range(p.bytes) for p in indexed if not (for_lookups and p.sorted)}
+        # `diff` merges even the parts that follow one another.
+        merged = sum(p.sorted and p.bytes > 0 for p in parts if p.name in scanned)
+        together = clamp(merged, 1, tuning.RESULT_MERGE_BYTES // tuning.PARSED_LINES_BLOCK)
+        return self.generation.scanning(indexes, scanned, together, tuning.RESULT_READ_AHEAD)
 
     def _must_merge(self, readers: list[PartReader]) -> bool:
         return needs_merging(self.manifest.partitioner, [reader.part for reader in readers])
@@ -163,7 +183,7 @@ class Result:
 
     def get(self, key: Any) -> list[Any]:
         """The values written under `key`; empty if there are none. Reads through the index."""
-        blocks = lookup.find(self.manifest, self.readers(), key)
+        blocks = lookup.find(self.manifest, self.readers(for_lookups=True), key)
         return [value for found in blocks for value in found.values]
 
     def top(self, n: int = 10, by: str | None = None) -> list[tuple[Any, Any]]:
@@ -225,6 +245,15 @@ class Result:
         from spillmr.results.write.writer import render
 
         return render(batches, output_format or self.shown_format, Columns.of(self.manifest))
+
+
+def path_or_url(location: str) -> Path | Any:
+    """`Path` would leave a URL only one of its two slashes."""
+    return location if is_url(location) else Path(location)
+
+
+def absolute(location: str) -> str:
+    return location if is_url(location) else os.path.abspath(location)
 
 
 def needs_merging(partitioner: str, parts: list[Any]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from spillmr.errors import DamagedError
-from spillmr.results.generation import Generation
+from spillmr.results.generation import Generation, RemoteGeneration
 from spillmr.results.manifest import SKIPPED, Manifest, indexed_key, names_on_disk
 from spillmr.results.read.columnar import block_pairs
 from spillmr.results.read.part import PartReader
@@ -14,8 +14,10 @@ from spillmr.shuffle.partition import BY_NAME
 
 def problems(result: Result) -> Iterator[str]:
     """One line for each thing that is wrong."""
-    directory, manifest = result.generation, result.manifest
+    directory, manifest = result.scanning(result.manifest.parts), result.manifest
     expected, found = manifest.file_names(), names_on_disk(directory)
+    if expected - found and isinstance(directory, RemoteGeneration):
+        directory.check_is_kept()
     yield from (f"{directory.path_of(name)} is missing" for name in sorted(expected - found))
     for name in sorted(found - expected):
         yield f"{directory.path_of(name)} is extra: the manifest does not list it"

@@ -9,6 +9,7 @@ import numpy as np
 from spillmr.codec import buffers
 from spillmr.results.formats import LINES, csv_header, empty_texts
 from spillmr.results.manifest import RowTypes, part_name
+from spillmr.results.remote import Note
 from spillmr.results.survey import Columns
 from spillmr.results.table import Table
 from spillmr.results.write.pairs import Pairs
@@ -44,6 +45,12 @@ class Formatter:
 
     def part_name(self, number: int) -> str:
         return part_name(number, self.form, None if self.row_groups else self._compression)
+
+    def note(self) -> Note:
+        """For a job that is given one folder of a result, or some of its files."""
+        if self.form == "tsv" and self._in_folders:
+            return Note("tsv", tuple(self._stored.names))
+        return Note("csv" if self.form == "csv" else "")
 
     def header(self) -> bytes:
         """What comes before a file's lines."""

@@ -19,6 +19,7 @@ from spillmr.results.survey import Columns
 from spillmr.results.table import Table
 from spillmr.results.write.writer import WrittenPart
 from spillmr.system import fs
+from spillmr.system.objects.urls import is_url
 
 MOST_FOLDERS = 20_000
 """The main process holds about 1 KB for each, within the least `--memory`."""
@@ -83,11 +84,12 @@ class Tree:
 
     def __init__(self, path: str) -> None:
         self._path, self._made = path, set[str]()
-        with fs.writing_in(os.path.dirname(path)):
-            os.mkdir(path)
+        if not is_url(path):
+            with fs.writing_in(os.path.dirname(path)):
+                os.mkdir(path)
 
     def make_room_for(self, part: str) -> None:
-        for folder in folders_above(part):
+        for folder in () if is_url(self._path) else folders_above(part):
             if folder not in self._made:
                 self._made.add(folder)
                 with fs.writing_in(self._path):
@@ -115,6 +117,10 @@ def join_trees(trees: list[WrittenPart], path: str, part_name: Callable[[int], s
                 old, part.name = tree.path_of(part), f"{folder}/{part_name(files[folder])}"
                 os.rename(old, f"{path}/{part.name}")
             part.index_file = task
+    return in_order(trees)
+
+
+def in_order(trees: list[WrittenPart]) -> list[Part]:
     return sorted((part for tree in trees for part in tree.parts), key=_place_of)
 
 

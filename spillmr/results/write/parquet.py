@@ -1,6 +1,5 @@
 """Parquet's row groups. In a part each is a block, and all parts of a result have one schema."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -34,8 +33,8 @@ class RowGroups:
         if len(names) >= tuning.WIDE:  # A row group has too few rows to repay either.
             self._options |= {"use_dictionary": False, "write_statistics": names[:keys]}
 
-    def open(self, file: fs.NewFile, beside: str) -> ParquetFile:
-        return ParquetFile(file, self._footer, os.path.dirname(beside))
+    def open(self, file: fs.NewFile, scratch: str) -> ParquetFile:
+        return ParquetFile(file, self._footer, scratch)
 
     def pieces(self, table: Table, edges: Sequence[int]) -> Iterator[Piece]:
         """One between each two edges. The table's fields get the shapes that restore them."""

@@ -9,7 +9,8 @@ from typing import Any, Self
 import msgspec
 
 from spillmr.codec.buffers import Column
-from spillmr.results.manifest import Index, Part, PartBlock, RowTypes, Span, indexed_key
+from spillmr.results import remote
+from spillmr.results.manifest import INDEX, Index, Part, PartBlock, RowTypes, Span, indexed_key
 from spillmr.results.survey import Columns
 from spillmr.results.table import Table
 from spillmr.results.write.blocks import Block, Formatter
@@ -21,15 +22,19 @@ __all__ = ["KeyOrder", "Pairs", "PartWriter", "WrittenPart", "first_key", "rende
 
 
 class WrittenPart(msgspec.Struct):
-    """What a task wrote, under a temporary name: a file, or a directory of folders."""
+    """What a task wrote, under a name of its own: a file, or a directory of folders."""
 
     path: str
     parts: list[Part] = []
     """Those in folders have their names within the directory. Another has none yet."""
+    generation: str = ""
+    """If it lies in one, and so has its names for good. That is then the directory of folders."""
+    index_name: str = ""
+    """Within that generation."""
 
     @property
     def index_path(self) -> str:
-        return self.path + ".idx"
+        return f"{self.generation}/{self.index_name}" if self.generation else self.path + ".idx"
 
     @property
     def bytes(self) -> int:
@@ -39,8 +44,9 @@ class WrittenPart(msgspec.Struct):
         return f"{self.path}/{part.name}" if part.name else self.path
 
     def remove(self) -> None:
-        fs.remove_tree(self.path)
-        fs.remove(self.index_path)
+        if not self.generation:  # Which is rid of all that is not listed before it is published.
+            fs.remove_tree(self.path)
+            fs.remove(self.index_path)
 
 
 class _LineFile:
@@ -62,10 +68,15 @@ class _LineFile:
 class PartWriter:
     """Writes a task's parts, one at a time, and the index that they share."""
 
-    def __init__(self, directory: str, durable: bool) -> None:
-        self.written = WrittenPart(os.path.join(directory, fs.unique_name("part")))
+    def __init__(self, directory: str, durable: bool, task: int, scratch: str) -> None:
+        """`scratch` is a directory on this process's own disk."""
+        self._durable, self._task, self._scratch = durable, task, scratch
+        if remote.is_generation(directory):
+            index = remote.signed(directory, f"{INDEX}/part-{task:05d}.idx")
+            self.written = WrittenPart(directory, [], directory, index)
+        else:
+            self.written = WrittenPart(os.path.join(directory, fs.unique_name("part")))
         self._index_file = fs.NewFile(self.written.index_path, durable)
-        self._durable = durable
         self._last_types: tuple[RowTypes, Span] | None = None
 
     def __enter__(self) -> Self:
@@ -76,16 +87,16 @@ class PartWriter:
 
     @contextmanager
     def part(
-        self, formatter: Formatter, order: KeyOrder, name: str = ""
+        self, formatter: Formatter, order: KeyOrder, folder: str = ""
     ) -> Iterator[Callable[[Block, str], None]]:
         """A function to call with each block and its first key."""
-        index = Index([])
-        self.written.parts.append(part := Part(name, 0, 0, False, False, Span(0, 0, "")))
+        index, part = Index([]), self._new_part(formatter, folder)
+        note = formatter.note().encoded() if self.written.generation else ""
         with ExitStack() as stack:
-            file = stack.enter_context(fs.NewFile(self.written.path_of(part), self._durable))
+            file = stack.enter_context(fs.NewFile(self.written.path_of(part), self._durable, note))
             contents: Any
             if formatter.row_groups:
-                contents = stack.enter_context(formatter.row_groups.open(file, self.written.path))
+                contents = stack.enter_context(formatter.row_groups.open(file, self._scratch))
             else:
                 contents = _LineFile(file, formatter, index)
 
@@ -105,6 +116,18 @@ class PartWriter:
         part.unpacked = sum(block.unpacked for block in index.blocks)
         part.bytes, part.index = file.size, self._line(index)
         part.sorted, part.placed = order.sorted, order.placed
+        if self.written.generation and not folder and order.sorted and index.blocks:
+            part.bounds = index.blocks[0].first_key, index.last_key
+
+    def _new_part(self, formatter: Formatter, folder: str) -> Part:
+        written, name = self.written, f"{folder}/{formatter.part_name(0)}" if folder else ""
+        if written.generation:
+            name = os.path.join(folder, formatter.part_name(self._task))
+            name = remote.signed(written.generation, name)
+            if not folder:
+                written.path, name = f"{written.generation}/{name}", ""
+        written.parts.append(part := Part(name, 0, 0, False, False, Span(0, 0, "")))
+        return part
 
     def _line(self, record: Any) -> Span:
         data = msgspec.json.encode(record) + b"\n"

@@ -137,7 +137,7 @@ def test_a_success_file_that_lost_its_last_byte_is_noticed():
 
 def test_a_later_format_version_asks_for_an_upgrade():
     sample_result("tsv")
-    Path("out/_manifest.json").write_text('{"format_version": 3}')
+    Path("out/_manifest.json").write_text('{"format_version": 4}')
     with pytest.raises(spillmr.InputError, match="upgrade spillmr"):
         spillmr.open_result("out")
 
