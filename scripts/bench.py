@@ -24,6 +24,7 @@ from benchmark.measure import RunError
 from benchmark.peers import roster
 from benchmark.suites import (
     ceiling,
+    cores,
     cron,
     headline,
     inspection,
@@ -41,6 +42,7 @@ SUITES = {
     "verbs": verbs.WORKLOADS,
     "large": headline.LARGE,
     "memory": memory.WORKLOADS + ceiling.WORKLOADS,
+    "cores": cores.WORKLOADS,
     "cron": cron.WORKLOADS,
     "inspect": inspection.WORKLOADS,
     "types": types.WORKLOADS,

@@ -106,6 +106,7 @@ def _figures(steps: list[StageResult], inputs_only: bool) -> dict[str, Any]:
         "shuffle": {
             "records_before_combining": sum(report.rows_in for report in mappers),
             "records_after_combining": sum(report.rows_out for report in mappers),
+            "spills": len(spills),
             "runs": sum(spill.runs for spill in spills),
             "merge_passes": max((report.merge_passes for report in reducers), default=0),
             "bytes_uncompressed": sum(spill.raw_size for spill in spills),
