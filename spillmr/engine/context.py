@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from spillmr.engine.monitor import Monitor
@@ -11,9 +12,12 @@ from spillmr.job.options import Options
 from spillmr.reuse.journal import Journal
 from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import LATER, MAP, state_table
+from spillmr.schedulers.apart import side_by_side
 from spillmr.schedulers.events import Reporter
 from spillmr.schedulers.local import Scheduler
+from spillmr.shuffle.partition import Each
 from spillmr.shuffle.runs import Spill, Storage
+from spillmr.shuffle.stores import LocalDisk
 from spillmr.system import fs, tuning
 from spillmr.system.budget import Budget
 from spillmr.tasks.stage import Stage
@@ -77,8 +81,22 @@ class RunContext:
             fs.remove_all(self._discarded)
             self._discarded.clear()
 
+    def each_for(self, ranges: int) -> Each:
+        """How to read the samples for the boundaries of so many."""
+        return self._in_processes(ranges // tuning.RANGES_FOR_A_PROCESS) or self.storage.each
+
+    def _in_processes(self, count: int) -> Each | None:
+        """For a chore on the spills that would otherwise keep every worker waiting for long."""
+        count = min(count, self.budget.workers, tuning.MOST_PROCESSES_FOR_A_CHORE)
+        is_worth_it = count > 1 and self.scheduler.forks and type(self.storage.store) is LocalDisk
+        return partial(side_by_side, count) if is_worth_it else None
+
     def free(self, spills: list[Spill]) -> None:
-        self.storage.delete(spills)
-        self.monitor.count_scratch(-sum(spill.size for spill in spills if spill.handle))
+        size = sum(spill.size for spill in spills if spill.handle)
+        if each := self._in_processes(min(size // tuning.FREED_BY_A_PROCESS, len(spills))):
+            each(self.storage.store.delete, [spill.handle for spill in spills])
+        else:
+            self.storage.delete(spills)
+        self.monitor.count_scratch(-size)
         for spill in spills:
             spill.handle = ""  # A handle may be the bytes themselves.

@@ -6,7 +6,7 @@ import time
 
 from spillmr.job.base import Job
 from spillmr.schedulers.events import Reporter
-from spillmr.system.machine import proportional_memory
+from spillmr.system.machine import memory_of_forks, proportional_memory
 from spillmr.system.objects.urls import is_url
 from spillmr.system.units import format_size
 from spillmr.tasks.stage import is_built_in
@@ -35,8 +35,8 @@ class Monitor:
         if began < self._due and not (now_or_never and workers):
             return
         holders = {"the main process": proportional_memory(os.getpid())}
-        for pid, task in workers.items():
-            holders[task.name if task else f"idle worker {pid}"] = proportional_memory(pid)
+        for pid, held in memory_of_forks(workers, self.memory - sum(holders.values())).items():
+            holders[task.name if (task := workers[pid]) else f"idle worker {pid}"] = held
         self.note(max(holders, key=holders.__getitem__), sum(holders.values()))
         self.sample_scratch()
         self._due = began + max((time.monotonic() - began) / _SHARE_OF_TIME, _LEAST_INTERVAL)

@@ -45,7 +45,8 @@ class Outcome:
         spills = self.spills
         if not needs_merging(self.partitioner, self.reports):
             return [Stretch(spills, share=(number, count)) for number in range(count)]
-        edges: list[Any] = [b"", *range_boundaries(self.context.storage, spills, count), None]
+        cuts = range_boundaries(self.context.storage, spills, count, self.context.each_for(count))
+        edges: list[Any] = [b"", *cuts, None]
         return [Stretch(spills, keys) for keys in pairwise(edges)]
 
     def batches(self) -> Iterator[Pairs]:

@@ -57,6 +57,8 @@ class Phase:
     on_finished: Callable[[Task, Report], None] = lambda task, report: None
     on_fresh: Callable[[Task, Report], None] = lambda task, report: None
     """Given the report of a task that ran, before it is committed."""
+    helpers: dict[int, Task] = field(default_factory=dict)
+    """Processes other than workers whose memory counts, by their ids."""
 
     def __post_init__(self) -> None:
         self._result = PhaseResult()
@@ -66,6 +68,7 @@ class Phase:
         self._workers: dict[int, Task | None] = {}
         self._done = self._spilled = self._most_workers = 0
         self._sampled = False
+        self.tasks_left: int | None = None
         self._maps = self.name.endswith("map")
         self.monitor.sample_scratch()
         self._scratch_before = self.monitor.scratch_in_use
@@ -74,7 +77,11 @@ class Phase:
         began, result = time.perf_counter(), self._result
         self.reporter.phase(self.name, total, in_bytes=self._maps)
         process.release_freed_memory()
-        self.scheduler.run(work, self._not_done(tasks), self)
+        to_run = self._not_done(tasks)
+        if isinstance(tasks, list):
+            tasks = list(to_run)
+            self.tasks_left, to_run = len(tasks), iter(tasks)
+        self.scheduler.run(work, to_run, self)
         if self._too_large:
             self.reporter.log(f"{len(self._too_large)} tasks have a large record, and run alone")
             self.scheduler.run(
@@ -108,6 +115,8 @@ class Phase:
 
     def finished(self, task: Task, report: Report) -> None:
         self._running.pop(task.number, None)
+        if self.tasks_left:
+            self.tasks_left -= 1
         if report.too_large:
             self._too_large.append(task)
             return
@@ -135,9 +144,9 @@ class Phase:
     def tick(self, workers: dict[int, Task | None]) -> None:
         process.check_for_stop()
         self.journal.tick()
-        self._workers = workers
+        self._workers = workers | self.helpers
         self._most_workers = max(self._most_workers, len(workers))
-        self.monitor.sample(workers)
+        self.monitor.sample(self._workers)
         # Running tasks have reported no spills yet, but scratch shows them.
         written = self.monitor.scratch_in_use - self._scratch_before if self._maps else 0
         self.reporter.advance(self._done + sum(self._running.values()), max(self._spilled, written))

@@ -13,6 +13,7 @@ from spillmr.job.options import Options
 from spillmr.system import tuning
 from spillmr.system.units import KIB, MIB, clamp
 from spillmr.tasks.stage import Stage
+from spillmr.tasks.task import Task
 
 
 class InputPiece(msgspec.Struct):
@@ -78,7 +79,7 @@ def pieces_around(
     items: Sequence[Split | InputPiece], workers: int, options: Options, folds: bool = False
 ) -> list[InputPiece]:
     """Pieces of the splits, in order among those that are pieces already."""
-    weights = [_weight(item) if isinstance(item, Split) else 0 for item in items]
+    weights = [weight_of_split(item) if isinstance(item, Split) else 0 for item in items]
     total = sum(weights)
     # Read whole, a stream larger than a worker's share of the input would leave the others idle.
     # But chunks come from one reader, which cannot keep very many workers busy either.
@@ -108,7 +109,15 @@ def _taper(pieces: list[InputPiece], workers: int, size: int, least: int) -> Non
     while (size := size // 2 + 1) >= least and not any(each.chunked for each in pieces[-workers:]):
         splits = [split for piece in pieces[-workers:] for split in piece.splits]
         sizes = _Sizes(size, inf, size, size)
-        pieces[-workers:] = _pieces(splits, list(map(_weight, splits)), sizes, fills=True)
+        pieces[-workers:] = _pieces(splits, list(map(weight_of_split, splits)), sizes, fills=True)
+
+
+def largest_first(tasks: list[Task], weights: Sequence[int], workers: int) -> list[Task]:
+    """So that no large one starts last. Those of about the usual weight keep their order."""
+    if not 1 < workers < len(tasks):
+        return tasks
+    step = sorted(weights)[len(weights) // 2] * 3 // 2 + 1
+    return [tasks[at] for at in sorted(range(len(tasks)), key=lambda at: -(weights[at] // step))]
 
 
 class _Sizes(msgspec.Struct):
@@ -122,7 +131,7 @@ class _Sizes(msgspec.Struct):
     shared_task: int
 
 
-def _weight(split: Split) -> int:
+def weight_of_split(split: Split) -> int:
     content = weight_of(split.file) - tuning.COST_OF_A_FILE
     return content * (split.end - split.start) // max(split.file.size, 1) + tuning.COST_OF_A_FILE
 

@@ -1,30 +1,38 @@
 """Running one stage: its map phase and, unless it is map-only, its reduce phase."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, takewhile
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
 from spillmr.engine.context import RunContext
 from spillmr.engine.phase import PhaseResult
-from spillmr.engine.splitting import InputPiece, split_size_for, weight_of
+from spillmr.engine.splitting import (
+    InputPiece,
+    largest_first,
+    split_size_for,
+    weight_of,
+    weight_of_split,
+)
 from spillmr.inputs.chunks import SOURCE, Between, source_chunks, stream_chunks, with_last_marked
 from spillmr.inputs.conversion.common_types import settle_keys, waits_for_a_step
-from spillmr.inputs.reading import StepFile
+from spillmr.inputs.reading import InputFile, StepFile
 from spillmr.inputs.splits import Split
 from spillmr.job.calls import running
 from spillmr.job.names import fold_name, no_such_column
 from spillmr.operators.partitioning import LETTERS, Partitioning
 from spillmr.results.survey import Survey
 from spillmr.reuse.uses import digest
+from spillmr.schedulers.apart import Apart
 from spillmr.shuffle.runs import Spill
-from spillmr.system import tuning
+from spillmr.system import fs, tuning
 from spillmr.system.machine import memory_limit
-from spillmr.system.units import KIB, MIB
+from spillmr.system.units import KIB, MIB, clamp
 from spillmr.tasks.emit import check_fits_in_memory
 from spillmr.tasks.map import MapWork, StepOutput
 from spillmr.tasks.reduce import ReduceWork
@@ -32,6 +40,8 @@ from spillmr.tasks.sampling import Sampling
 from spillmr.tasks.sinks import Sink
 from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report, Task
+
+_Chunks: TypeAlias = Iterator[tuple[Split, int] | None]
 
 
 class StageResult(msgspec.Struct):
@@ -55,6 +65,11 @@ def spills_of(phase: PhaseResult) -> list[Spill]:
     return [spill for report in phase.reports for spill in report.spills]
 
 
+def _discard(made: tuple[Split, int] | None) -> None:
+    if made and made[0].chunk:
+        fs.remove(made[0].chunk.path)
+
+
 @dataclass
 class StageRun:
     context: RunContext
@@ -73,8 +88,10 @@ class StageRun:
         self._numbers = count()
         self._spilled = 0
         self._wanted: dict[int, list[Between]] = defaultdict(list)
-        self._chunks: dict[int, Iterator[tuple[Split, int] | None]] = {}
+        self._chunks: dict[int, _Chunks] = {}
         """By the file's id. A stream is read once, however many kept tasks lie within it."""
+        self._readers: dict[int, Task] = {}
+        self._closing = ExitStack()
 
     def map(self, pieces: list[InputPiece]) -> PhaseResult:
         before = spills_of(self.before[1].last_phase) if self.before else []
@@ -88,12 +105,16 @@ class StageRun:
         weight = 1 << 40 if endless else pairs + sum(map(weight_of, files))
         for piece in filter(lambda piece: piece.chunked, pieces):
             self._wanted[id(piece.file)].append(piece.between)
-        tasks: Iterator[Task] = (task for piece in pieces for task in self._tasks(piece))
+        tasks: Iterable[Task] = (task for piece in pieces for task in self._tasks(piece))
         sampling = None
         if context.options.sample:
             show = partial(context.reporter.sampled, f"{stage.label}mapper")
             sampling = Sampling(None if stage.number else context.options.sample, show)
             tasks = takewhile(lambda _: sampling is not None and sampling.records_left != 0, tasks)
+        elif not self._wanted:
+            listed = list(tasks)
+            weights = [sum(map(weight_of_split, task.splits)) or task.size for task in listed]
+            tasks = largest_first(listed, weights, budget.workers)
         weight *= tuning.WEIGHT_PER_INPUT_BYTE
         storage = replace(
             context.storage,
@@ -111,8 +132,14 @@ class StageRun:
             sampling=sampling,
             keeps_samples=stage.number == 0 and context.keeps_samples,
         )
-        phase = context.phase(f"{stage.label}map", on_finished=self._mapped, on_fresh=self._fresh)
-        mapped = phase.run(work, tasks, total)
+        phase = context.phase(
+            f"{stage.label}map",
+            on_finished=self._mapped,
+            on_fresh=self._fresh,
+            helpers=self._readers,
+        )
+        with self._closing:
+            mapped = phase.run(work, tasks, total)
         self._check_fields_were_seen(mapped)
         return mapped
 
@@ -178,19 +205,30 @@ class StageRun:
         if piece.between == wanted[0]:
             sizes = tuning.FIRST_KEPT_CHUNK if keeps and context.options.incremental else MIB, size
             record, scratch = context.budget.among(1).record, context.storage.shared
-            self._chunks[id(file)] = stream_chunks(file, sizes, record, scratch, wanted)
+            alike = clamp(context.budget.workers, 2, tuning.WORKERS_FED_BY_A_READER)
+            read = stream_chunks(file, sizes, alike, record, scratch, wanted)
+            self._chunks[id(file)] = self._read_apart(file, read)
         chunks = iter(self._chunks[id(file)].__next__, None)
         if keeps and piece.between[1] is None:
             chunks = with_last_marked(chunks)
         for number, (split, stored) in enumerate(chunks):
             key = self.new_key() if keeps else None
+            split.file = file  # Kept work knows it by identity, and a reader sends a copy.
             yield self._task(f"{file.path}, chunk {number}", stored, [split], key)
         if piece.between == wanted[-1]:
             next(self._chunks.pop(id(file)), None)  # It closes the stream.
 
+    def _read_apart(self, file: InputFile, chunks: _Chunks) -> _Chunks:
+        """In a process of its own, so that this one is free to give out tasks."""
+        if self.context.budget.workers == 1 or not self.context.scheduler.forks:
+            return chunks
+        discard = _discard if file.is_stored else None
+        reader = Apart(f"the reader of {file.name}", chunks, discard, self._readers)
+        return self._closing.enter_context(closing(reader))
+
     def _mapped(self, task: Task, report: Report) -> None:
         for split in task.splits:
-            if split.chunk:
+            if split.chunk and not self.context.scheduler.has_own_workers:  # They remove theirs.
                 self.context.discard(split.chunk.path)
         report.skipped.check(self.errors_left, self.context.options.max_errors)
         self.errors_left -= report.skipped.count
@@ -213,7 +251,7 @@ class StageRun:
         partitions = partitioning.count
         if partitioning.name == "first-letter" and all(s.last_filled < LETTERS for s in spills):
             partitions = LETTERS
-        boundaries = partitioning.boundaries(context.storage, spills)
+        boundaries = partitioning.boundaries(context.storage, spills, context.each_for(partitions))
         heaviest = max((spill.heaviest_block for spill in spills), default=0)
         budget = context.budget.for_rows_of(heaviest).among(partitions)
         work = ReduceWork(
@@ -225,10 +263,14 @@ class StageRun:
         size = max(sum(spill.rows for spill in spills) // partitions, 1)
         # Range boundaries follow from the spills, so a kept part fits only the very same ones.
         same_runs = context.options.keeps_work and digest(partitions, [s.handle for s in spills])
-        tasks = (
+        tasks = [
             Task(n, f"{label}reduce task {n}", size, key=("reduce", self.identity, same_runs, n))
             for n in range(partitions)
-        )
+        ]
+        if 1 < budget.workers < partitions and spills and partitioning.name != "range":
+            some = spills[:: len(spills) // tuning.SPILLS_WEIGHED + 1]
+            sizes = zip(*context.storage.each(context.storage.run_sizes, some), strict=True)
+            tasks = largest_first(tasks, list(map(sum, sizes))[:partitions], budget.workers)
         phase = context.phase(
             f"{label}reduce",
             on_fresh=lambda _, report: context.note_uses(self.stage, report, in_map=False),

@@ -75,13 +75,15 @@ def cut_at(texts: Iterable[Text], edges: list[int], are_known: bool) -> Iterator
 def stream_chunks(
     file: InputFile,
     sizes: tuple[int, int],
+    alike: int,
     record_limit: int,
     scratch: str,
     wanted: Sequence[Between],
 ) -> Iterator[tuple[Split, int] | None]:
     """The chunks of each wanted stretch and then None; each with the stored bytes that it took.
 
-    They grow from the one size to the other, so that every worker soon has one.
+    They grow from the one size to the other, doubling after so many `alike`, so that every worker
+    soon has one.
     """
     stream, prologue = _open_from_start(file)
     with stream:
@@ -93,7 +95,7 @@ def stream_chunks(
             own = _between(texts, start, end)
             number = 0
             while first := next(own, None):
-                target = min(sizes[1], sizes[0] << min(number // 2, 16))
+                target = min(sizes[1], sizes[0] << min(number // alike, 16))
                 path = os.path.join(scratch, fs.unique_name("chunk"))
                 chunk = StreamChunk(path, first[1].first.number - 1, prologue, first[0])
                 with fs.NewFile(path) as out:

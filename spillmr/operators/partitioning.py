@@ -11,7 +11,13 @@ from spillmr.codec.columns import cut_by_size, to_python
 from spillmr.errors import JobError, UsageError, brief
 from spillmr.job.calls import running
 from spillmr.job.options import MOST_REDUCERS, PARTITIONERS
-from spillmr.shuffle.partition import BY_NAME, in_sorted_order, range_boundaries, uniform_boundaries
+from spillmr.shuffle.partition import (
+    BY_NAME,
+    Each,
+    in_sorted_order,
+    range_boundaries,
+    uniform_boundaries,
+)
 from spillmr.shuffle.rows import SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.spiller import Layout
@@ -57,11 +63,11 @@ class Partitioning:
     def layout(self) -> Layout:
         return Layout() if self.name == "range" else Layout(self.count, self._assign)
 
-    def boundaries(self, storage: Storage, spills: list[Spill]) -> list[bytes]:
+    def boundaries(self, storage: Storage, spills: list[Spill], each: Each) -> list[bytes]:
         """The key at which each range but the first starts."""
         if self.is_uniform:
             return uniform_boundaries(self.count)
-        return range_boundaries(storage, spills, self.count) if self.name == "range" else []
+        return range_boundaries(storage, spills, self.count, each) if self.name == "range" else []
 
     def _assign(self, batch: SortedRows, partitions: int) -> Numbers:
         if self.function is None:

@@ -34,6 +34,9 @@ class Reporter:
 class Listener(Protocol):
     """What a scheduler tells the phase that it runs."""
 
+    tasks_left: int | None
+    """Those that run or have yet to; None if they are made as the input is read."""
+
     def progressed(self, task: "Task", fraction: float) -> None: ...
 
     def finished(self, task: "Task", report: "Report") -> None: ...

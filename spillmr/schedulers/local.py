@@ -33,6 +33,15 @@ class Scheduler:
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
 
+    @property
+    def has_own_workers(self) -> bool:
+        """Whether tasks run in this process's children, which share its disk and die with it."""
+        return type(self) is Scheduler
+
+    @property
+    def forks(self) -> bool:
+        return self.has_own_workers and start_method() == "fork"
+
     def workers(self, asked: int | None) -> int:
         return asked or usable_cores()
 

@@ -9,14 +9,15 @@ import gc
 import multiprocessing
 import os
 import re
+import selectors
 import signal
 import sys
 import time
 import traceback
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any
 
 import msgspec
@@ -24,8 +25,9 @@ import msgspec
 from spillmr.errors import SpillmrError, WorkerError, describe_exit
 from spillmr.schedulers import shipping
 from spillmr.schedulers.events import Listener
+from spillmr.schedulers.forking import fork_many
 from spillmr.schedulers.watchdog import Stack, Watchdog
-from spillmr.system import orphans, process
+from spillmr.system import fs, orphans, process
 from spillmr.system.machine import heap_memory, spare_descriptors
 from spillmr.system.units import clamp
 from spillmr.tasks.task import Task, Work
@@ -39,6 +41,8 @@ _SHOW_STACK = signal.SIGURG
 _DESCRIPTORS_PER_WORKER = 3
 _DESCRIPTORS_FOR_A_TASK = 24
 """A forked worker inherits those of the workers before it, and must still open files."""
+_FEW_WORKERS = 4
+"""So many are started one by one, and each may tell of its progress at every tick."""
 
 
 def start_method() -> str:
@@ -53,9 +57,9 @@ class _Worker(msgspec.Struct, eq=False):
     connection: Connection
     task: Task | None = None
 
-    def receive(self) -> tuple[str, Any]:
+    def receive(self, is_ready: bool) -> tuple[str, Any]:
         with contextlib.suppress(EOFError, OSError):
-            if self.connection.poll():
+            if is_ready or self.connection.poll():
                 return self.connection.recv()
         return "died", None
 
@@ -72,6 +76,8 @@ class ProcessPool:
         self._context: Any = multiprocessing.get_context(start_method())
         self._stacks, self._their_stacks = self._context.Pipe(duplex=False)
         self._workers: list[_Worker] = []
+        self._selector = selectors.PollSelector()
+        self._next_tick = self._next_look = 0.0
         self._ready: deque[Task] = deque()
         self._exhausted = False
         self._deaths: Counter[int] = Counter()
@@ -103,9 +109,12 @@ class ProcessPool:
             self._ready.extend([task] if task else [])
         while self._ready:
             worker = next((worker for worker in self._workers if worker.task is None), None)
-            if worker is None and len(self._workers) >= self._most_workers:
+            if worker:
+                self._assign(worker, self._ready.popleft())
+            elif len(self._workers) < self._most_workers:
+                self._start_some()
+            else:
                 break
-            self._assign(worker or self._start(), self._ready.popleft())
         return not self._exhausted or any(worker.task for worker in self._workers)
 
     def _assign(self, worker: _Worker, task: Task | None) -> None:
@@ -134,34 +143,49 @@ class ProcessPool:
             if watch and watch.due <= time.monotonic() and not worker.connection.poll():
                 watch.check()
 
-    def _start(self) -> _Worker:
-        work: Work | bytes = self._work
-        if self._context.get_start_method() != "fork":
-            work = shipping.pack(work, shipping.local_modules())
+    def _start_some(self) -> None:
+        """One for each task. If nobody knows how many will come, more and more at a time."""
+        have, tasks = len(self._workers), self._listener.tasks_left
+        wanted = (4 * have if have >= _FEW_WORKERS else 0) if tasks is None else tasks
+        count = min(wanted, self._most_workers) - have
+        forks = self._context.get_start_method() == "fork"
+        work = self._work if forks else shipping.pack(self._work, shipping.local_modules())
+        serve = partial(_serve, work, self._their_stacks, os.getpid())
         gc.freeze()  # Collecting would touch, and so copy, every object that a child inherits.
         with process.signals_deferred():
-            try:
-                ours, theirs = self._context.Pipe()
-                with theirs:
-                    arguments = work, theirs, self._their_stacks, os.getpid()
-                    child = self._context.Process(target=_serve, args=arguments)
-                    child.start()
-            except OSError as error:
-                raise WorkerError(f"cannot start a worker: {error}; try fewer --workers") from None
-            self._workers.append(_Worker(child, ours))
-        return self._workers[-1]
+            many = fork_many(count, serve) if forks and count > _FEW_WORKERS else []
+            for child, connection in many or [self._start_one(serve)]:
+                self._workers.append(worker := _Worker(child, connection))
+                self._selector.register(connection, selectors.EVENT_READ, worker)
+        self._next_tick = 0.0
+
+    def _start_one(self, serve: Callable[[Connection], None]) -> tuple[Any, Connection]:
+        try:
+            ours, theirs = self._context.Pipe()
+            with theirs:
+                child = self._context.Process(target=serve, args=(theirs,))
+                child.start()
+        except OSError as error:
+            raise WorkerError(f"cannot start a worker: {error}; try fewer --workers") from None
+        return child, ours
 
     def _receive(self, timeout: float) -> Iterator[tuple[_Worker, str, Any]]:
-        self._check_times()
-        ready = wait([worker.connection for worker in self._workers], timeout)
+        """What concerns every worker is done once a tick, and not for each message."""
+        process.check_for_stop()
+        if (now := time.monotonic()) >= self._next_tick:
+            self._next_tick = now + TICK_SECONDS
+            self._listener.tick({worker.process.pid: worker.task for worker in self._workers})
+            self._check_times()
+        if looks := now >= self._next_look:
+            self._next_look = now + _patience(self._work)
+        ready = {key.data for key, _ in self._selector.select(timeout)}
         for worker in list(self._workers):
             # A process that the job started may keep a dead worker's pipe open.
-            if worker.connection in ready or not worker.process.is_alive():
-                yield worker, *worker.receive()
+            if worker in ready or (looks and not worker.process.is_alive()):
+                yield worker, *worker.receive(worker in ready)
 
     def _listen(self, timeout: float) -> tuple[Task, SpillmrError] | None:
         """Returns a task that has failed, with its error."""
-        self._listener.tick({worker.process.pid: worker.task for worker in self._workers})
         for worker, kind, payload in self._receive(timeout):
             task = worker.task
             if kind == "died":
@@ -218,22 +242,25 @@ class ProcessPool:
         self._watchdog.unwatch(worker)
         worker.process.kill()
         worker.process.join()
+        self._selector.unregister(worker.connection)
         worker.connection.close()
         self._workers.remove(worker)
 
 
-def _serve(given: Work | bytes, connection: Connection, stacks: Connection, parent: int) -> None:
+def _serve(given: Work | bytes, stacks: Connection, parent: int, connection: Connection) -> None:
     process.become_worker(parent)
     faulthandler.register(_SHOW_STACK, stacks.fileno(), all_threads=False)
     # A process that the job forks must not hide this one's death in the middle of a message.
     os.register_at_fork(after_in_child=connection.close)
-    reported = time.monotonic()
+    reported = tidied = time.monotonic()
 
     def progress(fraction: float) -> None:
-        nonlocal reported
-        if (now := time.monotonic()) - reported > TICK_SECONDS:
+        nonlocal reported, tidied
+        if (now := time.monotonic()) - reported > patience:
             reported = now
             connection.send(("progress", fraction))
+        if now - tidied > TICK_SECONDS:
+            tidied = now
             gc.collect(1)  # The collector counts objects, but one cycle may hold a whole batch.
             if heap_memory() > crowded:  # Freed holes in the heap stay resident until then.
                 process.release_freed_memory()
@@ -244,24 +271,46 @@ def _serve(given: Work | bytes, connection: Connection, stacks: Connection, pare
             process.before_imports()
             work = shipping.unpack_in_worker(work)
             process.after_imports()
+        patience = _patience(work)
         process.reuse_freed_memory(work.budget.share)
-        work.start()
+        if is_needed := (task := connection.recv()) is not None:
+            work.start()
         crowded = heap_memory() + work.budget.share * 3 // 4
         gc.freeze()  # So that collecting never walks what setup() loaded.
-        while (task := connection.recv()) is not None:
+        while task is not None:
             report = work.attempt(task, progress)
             _flush_prints()
             connection.send(("finished", report))
+            if not report.too_large:
+                _remove_chunks(task)
             del task, report  # They may hold spills, which an idle worker must not keep.
             gc.collect()
-        connection.send(("retired", work.finish()))
+            task = connection.recv()
+        connection.send(("retired", work.finish() if is_needed else {}))
     except BaseException as error:
-        if not isinstance(error, SpillmrError):
-            error = WorkerError(f"a worker failed unexpectedly\n{traceback.format_exc().rstrip()}")
         _flush_prints()
         with contextlib.suppress(OSError):
-            connection.send(("failed", error))
+            connection.send(("failed", as_reported(error)))
     connection.close()  # The job's threads may delay the exit while a task is being sent to us.
+
+
+def _remove_chunks(task: Task) -> None:
+    """Once it has reported, and so will not run again. Freeing their pages takes a while."""
+    with contextlib.suppress(OSError, SpillmrError):  # They would go with the scratch.
+        fs.remove_all(split.chunk.path for split in task.splits if split.chunk)
+
+
+def _patience(work: Work) -> float:
+    """How often each worker is heard from or looked at, so that many cost no more than a few."""
+    return min(TICK_SECONDS * max(work.budget.workers / _FEW_WORKERS, 1), _GRACE_SECONDS)
+
+
+def as_reported(error: BaseException) -> SpillmrError:
+    """For the main process to raise."""
+    if isinstance(error, SpillmrError):
+        return error
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    return WorkerError(f"a worker failed unexpectedly\n{trace}")
 
 
 def _flush_prints() -> None:

@@ -2,10 +2,10 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, groupby, pairwise
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from spillmr.system import tuning
 
 Assign: TypeAlias = Callable[[SortedRows, int], Numbers]
 """The partition of each row, in sorted order, given the number of partitions."""
+
+Each: TypeAlias = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+"""Like `map`, but perhaps several at once."""
 
 T = TypeVar("T")
 _Sample: TypeAlias = tuple[bytes, float]
@@ -56,7 +59,9 @@ def uniform_boundaries(partitions: int) -> list[bytes]:
     return [encode_key(int(fraction * 2**64).to_bytes(8)) for fraction in fractions]
 
 
-def range_boundaries(storage: Storage, spills: list[Spill], partitions: int) -> list[bytes]:
+def range_boundaries(
+    storage: Storage, spills: list[Spill], partitions: int, each: Each = map
+) -> list[bytes]:
     """Keys that cut one-run spills into partitions of about equal size.
 
     Blocks' first keys are the sample, where a spill has many for each partition. With fewer, like
@@ -67,8 +72,8 @@ def range_boundaries(storage: Storage, spills: list[Spill], partitions: int) -> 
     samples: list[_Sample] = []
     coarse: list[_Unread] = []
     chosen = _spaced(spills, max(tuning.SAMPLED_SPILLS, partitions))
-    for number, spill in enumerate(chosen):
-        blocks = storage.index(spill, 0).blocks
+    indexes = storage.each(lambda spill: storage.index(spill, 0).blocks, chosen)
+    for number, (spill, blocks) in enumerate(zip(chosen, indexes, strict=True)):
         most = max(tuning.SAMPLED_BLOCKS // len(chosen), _KEYS_FOR_A_RANGE * partitions)
         taken = _spaced(range(len(blocks)), most, (number + 0.5) / len(chosen))
         keys = [blocks[at].first_key for at in taken]
@@ -83,7 +88,7 @@ def range_boundaries(storage: Storage, spills: list[Spill], partitions: int) -> 
                 _Unread(key, at / len(blocks), number, at, blocks[at].raw_size * scale)
                 for key, at in zip(keys, taken, strict=True)
             )
-    samples += _read_samples(storage, chosen, sorted(coarse), partitions)
+    samples += _read_samples(storage, chosen, sorted(coarse), partitions, each)
     return _cuts(sorted(samples), partitions)
 
 
@@ -94,11 +99,11 @@ def _spaced(items: Sequence[T], most: int, phase: float = 0.5) -> list[T]:
 
 
 def _read_samples(
-    storage: Storage, spills: list[Spill], blocks: list[_Unread], partitions: int
-) -> Iterator[_Sample]:
+    storage: Storage, spills: list[Spill], blocks: list[_Unread], partitions: int, each: Each
+) -> Iterable[_Sample]:
     """Of blocks in order of their first keys, each one that is read stands for its neighbours."""
     if not blocks:
-        return
+        return ()
     below = np.cumsum([block.weight for block in blocks])
     count = max(tuning.BLOCKS_READ_FOR_A_RANGE * partitions, tuning.LEAST_BLOCKS_READ)
     if len(blocks[len(blocks) // 2].first_key) == INDEXED_KEY_BYTES:
@@ -109,13 +114,19 @@ def _read_samples(
         wanted = blocks
     else:
         wanted = [blocks[at]._replace(weight=times * step) for at, times in met.items()]
-    for number, group in groupby(sorted(wanted, key=attrgetter("spill")), attrgetter("spill")):
-        index, own = storage.index(spills[number], 0), list(group)
-        read = storage.read_blocks(spills[number], index, [index.blocks[b.number] for b in own])
+    most = _KEYS_OF_A_BLOCK * count // len(wanted)
+
+    def of_one_spill(own: list[_Unread]) -> list[_Sample]:
+        index = storage.index(spill := spills[own[0].spill], 0)
+        read = storage.read_blocks(spill, index, [index.blocks[block.number] for block in own])
+        samples: list[_Sample] = []
         for block, rows in zip(own, read, strict=True):
-            most = _KEYS_OF_A_BLOCK * count // len(wanted)
             keys = rows.keys.take(_spaced(range(len(rows)), most)).to_pylist()
-            yield from ((key[:_LONGEST_BOUNDARY], block.weight / len(keys)) for key in keys)
+            samples += ((key[:_LONGEST_BOUNDARY], block.weight / len(keys)) for key in keys)
+        return samples
+
+    by_spill = groupby(sorted(wanted, key=attrgetter("spill", "number")), attrgetter("spill"))
+    return chain.from_iterable(each(of_one_spill, [list(own) for _, own in by_spill]))
 
 
 def _cuts(samples: list[_Sample], partitions: int) -> list[bytes]:

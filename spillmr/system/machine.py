@@ -5,10 +5,12 @@ import math
 import os
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from spillmr.system.units import KIB
+
+_FORKS_READ = 2
 
 
 def memory_limit(root: Path = Path("/")) -> int:
@@ -58,15 +60,15 @@ def _cgroup_values(root: Path, controller: str, name: str) -> Iterator[str]:
                     yield text
 
 
-def _read(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        return path.read_text().strip()
+def _read(path: str | Path) -> str:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.read()).strip()
     return ""
 
 
 def _reported_size(path: str | Path, name: str) -> int:
     """The bytes that a line such as `Pss: 12 kB` stands for; 0 if there is none."""
-    _, found, rest = _read(Path(path)).partition(f"\n{name}:")
+    _, found, rest = _read(path).partition(f"\n{name}:")
     return int(rest.split()[0]) * KIB if found else 0
 
 
@@ -75,9 +77,25 @@ def proportional_memory(pid: int) -> int:
     return _reported_size(f"/proc/{pid}/smaps_rollup", "Pss")
 
 
-def heap_memory() -> int:
-    """This process's resident memory that no file backs; 0 where the system does not say."""
-    pages = _read(Path("/proc/self/statm")).split()
+def memory_of_forks(pids: Collection[int], room: int) -> dict[int, int]:
+    """The PSS of each of some forks of one process.
+
+    That takes milliseconds to read. So it is read for the few with the largest heaps, and the rest
+    are taken to share as much as those do, unless they would then come near to filling the `room`.
+    """
+    heaps = {pid: heap_memory(pid) for pid in pids}
+    largest = sorted(heaps, key=heaps.__getitem__)[-_FORKS_READ:]
+    read = {pid: size for pid in largest if (size := proportional_memory(pid))}
+    shared = sum(heaps[pid] - size for pid, size in read.items()) // max(len(read), 1)
+    sizes = {pid: max(heap - shared, 0) if heap else 0 for pid, heap in heaps.items()} | read
+    if sum(sizes.values()) > room * 0.9:
+        return {pid: read.get(pid) or proportional_memory(pid) for pid in pids}
+    return sizes
+
+
+def heap_memory(pid: int | str = "self") -> int:
+    """A process's resident memory that no file backs; 0 where the system does not say."""
+    pages = _read(f"/proc/{pid}/statm").split()
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
 
 

@@ -215,10 +215,17 @@ SAMPLED_BLOCKS = 16_384
 BLOCKS_READ_FOR_A_RANGE = 4
 """Where the indexes do not say enough. A boundary may be out by half of one in so many ranges."""
 LEAST_BLOCKS_READ = 64
+RANGES_FOR_A_PROCESS = 16
+"""Measured: their samples take 20 ms to read, and a fork 3."""
+SPILLS_WEIGHED = 32
+"""To find the largest partitions, which are reduced first."""
 
 # Spills. All are estimates.
 
 WRITE_BYTES = MIB
+FREED_BY_A_PROCESS = 64 * MIB
+"""Measured on ext4: removing so much from the page cache takes 12 ms, and a fork 3."""
+MOST_PROCESSES_FOR_A_CHORE = 4
 BLOCKS_IN_A_PAGE = 64
 """Of a long run's index. A range reducer decodes a page or two, and an entry for each other."""
 SPILL_TAIL = 64 * KIB
@@ -268,6 +275,8 @@ LEAST_WRITE_TASK = 4 * MIB
 """Bytes of pairs that repay starting a worker to format them."""
 FOLDERS_FOR_A_TASK = 100
 """Likewise; a file takes about a millisecond."""
+LEAST_PLACE_TASK = 32 * MIB
+"""Bytes of one file that repay starting a worker to copy them in. Measured: they take 22 ms."""
 BLOCKS_FORMATTED_AHEAD = 64
 """Before any is written, which keeps each step's code in the cache. Measured on 2,526 Parquet files
 of 55 rows: 0.68 s, against 1.08 for one at a time."""

@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 
 import pytest
 
-from spillmr.engine.splitting import pieces_of
+from spillmr.engine.splitting import largest_first, pieces_of
 from spillmr.inputs.reading import InputFile, Reading
 from spillmr.job.options import Options
 from spillmr.system.units import GIB, MIB
@@ -82,3 +82,9 @@ def test_many_workers_do_not_wait_for_one_reader_of_many_streams(files, chunked)
     streams = [InputFile(f"{n}.gz", Reading(), size=GIB, compression="gzip") for n in range(files)]
     pieces = pieces_of(streams, 64, Options())
     assert [piece.chunked for piece in pieces] == [chunked] * files
+
+
+def test_only_tasks_far_larger_than_most_go_first():
+    weights = [10, 11, 9, 40, 10, 12, 90, 1]
+    assert largest_first(list("abcdefgh"), weights, 2) == list("gdabcefh")
+    assert largest_first(list("abcdefgh"), weights, 1) == list("abcdefgh")

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from spillmr.system import budget
+from spillmr.system import budget, machine
 from spillmr.system.machine import available_memory, memory_limit, usable_cores
 from spillmr.system.units import GIB, MIB
 from tests.running import write
@@ -79,3 +79,12 @@ def test_free_memory_is_what_both_the_container_and_the_machine_have(
     root = container("0::/job", {"job/memory.max": 512 * MIB, "job/memory.stat": stat})
     (root / "proc/meminfo").write_text(f"MemTotal: 1 kB\nMemAvailable: {on_the_machine << 10} kB")
     assert available_memory(root) == free * MIB
+
+
+@pytest.mark.parametrize(("room", "reads"), [(10_000, 2), (600, 10)])
+def test_every_fork_s_memory_is_read_only_near_the_ceiling(monkeypatch, room, reads):
+    heaps, read = {pid: 80 + pid for pid in range(10)}, []
+    monkeypatch.setattr(machine, "heap_memory", heaps.get)
+    monkeypatch.setattr(machine, "proportional_memory", lambda pid: read.append(pid) or 55 + pid)
+    assert machine.memory_of_forks(heaps, room) == {pid: 55 + pid for pid in heaps}
+    assert len(read) == reads

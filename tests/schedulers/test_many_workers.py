@@ -1,0 +1,125 @@
+"""Workers that are started in groups, and the process that reads a stream for them."""
+
+import gzip
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import spillmr
+from spillmr.schedulers.apart import side_by_side
+from tests.running import write
+from tests.support import SPILLMR, cli
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux")
+
+LINES = "".join(f"{n:07}\n" for n in range(40_000))
+JOB = """
+import os, psutil, signal, spillmr
+
+def is_first(name):
+    try:
+        os.close(os.open(name, os.O_CREAT | os.O_EXCL))
+    except FileExistsError:
+        return False
+    return True
+
+class Copy(spillmr.Job):
+    reducers, output_format, values_only = 0, "text", True
+
+    def setup(self):
+        self.has_mapped = False
+
+    def mapper(self, path, line):
+        self.has_mapped = True
+        if line == os.environ.get("FATAL") and is_first("died"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if line == os.environ.get("KILLS_THE_READER") and is_first("killed"):
+            me = psutil.Process()
+            forks = [each for each in me.parent().children() if each.cmdline() == me.cmdline()]
+            min(forks, key=lambda each: (each.create_time(), each.pid)).kill()
+        yield None, line
+
+    def teardown(self):
+        with open("workers", "a") as file:
+            print(os.getppid(), self.has_mapped, file=file)
+"""
+RUN = ["run", "job.py", "-o", "out.txt", "--memory", "2G", "--split-size", "8K", "--verbose"]
+
+
+@pytest.fixture(autouse=True)
+def job():
+    write("job.py", JOB)
+
+
+def test_a_worker_of_a_group_is_the_main_process_s_child_and_may_die():
+    command = [*SPILLMR, *RUN, write("in", LINES), "--workers", "18"]
+    env = os.environ | {"FATAL": "0020000"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as run:
+        log = run.communicate(timeout=120)[1]
+    assert run.returncode == 0, log
+    assert "was killed by SIGKILL" in log
+    assert Path("out.txt").read_text() == LINES
+    workers = Path("workers").read_text().splitlines()
+    assert set(workers) == {f"{run.pid} True"} and len(workers) in (17, 18)
+
+
+def test_a_file_is_read_again_if_its_reader_dies():
+    stream = write("in.gz", gzip.compress(LINES.encode()))
+    cli(*RUN, stream, "--workers", "2", env=os.environ | {"KILLS_THE_READER": "0005000"})
+    assert Path("killed").exists()
+    assert Path("out.txt").read_text() == LINES
+
+
+def test_a_pipe_cannot_be():
+    env = os.environ | {"KILLS_THE_READER": "0005000"}
+    done = cli(*RUN, "-", "--workers", "2", input=LINES, env=env, code=None)
+    assert done.returncode and "the reader of standard input was killed" in done.stderr
+    assert not Path("out.txt").exists()
+
+
+def test_a_worker_that_got_no_task_runs_none_of_the_job():
+    cli(*RUN, "-", "--workers", "16", "--split-size", "50K", input=LINES)
+    assert Path("out.txt").read_text() == LINES
+    assert "False" not in Path("workers").read_text()
+
+
+def test_the_reader_s_error_is_the_job_s():
+    stream = write("in.gz", gzip.compress(LINES.encode())[:-2000])
+    done = cli(*RUN, stream, "--workers", "2", code=spillmr.InputError.exit_code)
+    assert "cannot read in.gz: it is cut short" in done.stderr
+
+
+def test_a_chore_is_shared_in_order_and_outlives_a_death():
+    def doubled(number):
+        if number == 4 and not os.path.exists("died"):
+            write("died", "")
+            os._exit(1)
+        return 2 * number, os.getpid()
+
+    numbers, pids = zip(*side_by_side(3, doubled, list(range(7))), strict=True)
+    assert numbers == tuple(range(0, 14, 2)) and os.path.exists("died")
+    assert len(set(pids) - {os.getpid()}) == 3
+
+
+def test_the_largest_partition_is_reduced_first():
+    order = []
+
+    class Skewed(spillmr.Job):
+        def mapper(self, path, line):
+            yield min(int(line), 5), line
+
+        def partitioner(self, key, reducers):
+            return key
+
+        def reducer(self, key, values):
+            order.append(key)
+            yield key, None
+
+    with ThreadPoolExecutor(1) as executor:
+        options = {"scheduler": executor, "workers": 2, "reducers": 6}
+        spillmr.run(Skewed, write("in", LINES[:8000]), **options)
+    assert order == [5, 0, 1, 2, 3, 4]
