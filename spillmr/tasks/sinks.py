@@ -1,7 +1,7 @@
 """Where a stage's pairs go.
 
 Where a sink is *direct*, the stage's tasks format their pairs themselves: as a directory's parts,
-or as pieces of the one file or stream, which the main process only joins. Otherwise they leave the
+or as pieces of the one file or stream, which then need only be joined. Otherwise they leave the
 pairs in scratch, in order, for the next stage or for a write phase.
 """
 

@@ -115,6 +115,8 @@ class Report(msgspec.Struct, kw_only=True):
     """Which of its splits each extent is of. The main process puts `labels` in their place."""
     labels: list[Label] = []
 
+    piece_bytes: int = 0
+    """How much of the one file its spills hold, if they hold pieces."""
     part: WrittenPart | None = None
     checksums: dict[str, str | None] = {}
     """Of a kept part's files. Spills are checked as they are read, but nothing reads a part."""

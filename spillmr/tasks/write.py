@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from spillmr.codec.columns import PICKLED, is_tagged, to_column
+from spillmr.errors import DamagedError
 from spillmr.results.keyless import keyless_table
 from spillmr.results.read.columnar import merged_pairs
 from spillmr.results.spelt import as_cells
@@ -23,7 +24,7 @@ from spillmr.shuffle.merge import Merger
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.stores import LocalDisk
-from spillmr.system import tuning
+from spillmr.system import fs, tuning
 from spillmr.system.budget import Budget
 from spillmr.system.units import KIB
 from spillmr.tasks.sinks import Directory, File, NextStage, Sink, Stream
@@ -82,7 +83,35 @@ class PiecesWork(Work):
     def run(self, task: Task, report: Report, progress: Progress) -> None:
         batches = task.input.pairs(self.storage, self.budget)
         pieces = pieces_of(batches, formatter_for(self.stage.sink, self.columns))
-        report.spills.append(_kept_as_run(_storage_of(self), pieces))
+        _keep_as_run(_storage_of(self), pieces, report)
+
+
+@dataclass(kw_only=True)
+class PlaceWork(Work):
+    """Copies runs of pieces into the one file. A task's input is its runs and its first byte.
+
+    It leaves a run of what a Parquet file's footer must say of them.
+    """
+
+    columns: Columns
+    path: str
+
+    def run(self, task: Task, report: Report, progress: Progress) -> None:
+        (spills, start), sink = task.input, self.stage.sink
+        assert isinstance(sink, File)
+        row_groups = formatter_for(sink, self.columns).row_groups
+
+        def placed(file: fs.NewFile) -> Iterator[Piece]:
+            for piece in map(Piece.of, chain.from_iterable(map(self.storage.read, spills))):
+                if row_groups and piece.footer:
+                    yield row_groups.footer.listing(piece.footer, file.size)
+                file.write(piece.data)
+                progress((file.size - start) / task.size)
+
+        with fs.NewFile(self.path, sink.durable, at=start) as file:
+            _keep_as_run(self.storage, placed(file), report)
+        if file.size - start != task.size:
+            raise DamagedError(f"{task.name} found other pieces in scratch than were written")
 
 
 def formatter_for(sink: Sink, columns: Columns) -> Formatter:
@@ -97,8 +126,12 @@ def _storage_of(work: Work) -> Storage:
     return replace(work.storage, saves_disk=False)
 
 
-def _kept_as_run(storage: Storage, pieces: Iterable[Piece]) -> Spill:
-    return storage.write([chain.from_iterable(map(Piece.as_rows, pieces))])
+def _keep_as_run(storage: Storage, pieces: Iterable[Piece], report: Report) -> None:
+    def counted(piece: Piece) -> Iterator[Rows]:
+        report.piece_bytes += len(piece.data)
+        return piece.as_rows()
+
+    report.spills.append(storage.write([chain.from_iterable(map(counted, pieces))]))
 
 
 def read_pairs(blocks: Iterable[Rows], in_order: bool = False) -> Iterator[Pairs]:
@@ -210,7 +243,7 @@ class Delivery:
             report.rows_out += sum(len(pairs.keys) for pairs in batches)
             return
         if self._sink.is_direct:
-            report.spills.append(_kept_as_run(self._storage, map(self._formatted, batches)))
+            _keep_as_run(self._storage, map(self._formatted, batches), report)
             return
         as_rows = partial(_as_rows, self._sink, self._order, self._survey)
         report.spills.append(self._storage.write([map(as_rows, batches)]))

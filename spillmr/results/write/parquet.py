@@ -10,7 +10,7 @@ from spillmr.codec.columns import types_in
 from spillmr.results.stored import store
 from spillmr.results.survey import Columns
 from spillmr.results.table import Table
-from spillmr.results.write.parquet_file import Footer, ParquetFile, row_groups
+from spillmr.results.write.parquet_file import MAGIC, Footer, ParquetFile, row_groups
 from spillmr.results.write.piece import Piece
 from spillmr.system import fs, tuning
 from spillmr.system.units import KIB
@@ -21,9 +21,11 @@ _SAMPLED_ROWS, _TABLES_FOR_A_SAMPLE = 4096, 8
 
 
 class RowGroups:
+    header = MAGIC
+
     def __init__(self, columns: Columns, compression: str | None = None) -> None:
         names, keys = columns.names, columns.key_width
-        self._footer = Footer(pa.schema(zip(names, map(type_of, columns.tokens), strict=True)))
+        self.footer = Footer(pa.schema(zip(names, map(type_of, columns.tokens), strict=True)))
         self._columns, self._kinds = columns, columns.types()
         self._carried = pa.schema(zip(names, self._kinds, strict=True))
         nested = sum(1 for kind in self._kinds if kind.num_fields for _ in types_in(kind))
@@ -34,7 +36,7 @@ class RowGroups:
             self._options |= {"use_dictionary": False, "write_statistics": names[:keys]}
 
     def open(self, file: fs.NewFile, scratch: str) -> ParquetFile:
-        return ParquetFile(file, self._footer, scratch)
+        return ParquetFile(file, self.footer, scratch)
 
     def pieces(self, table: Table, edges: Sequence[int]) -> Iterator[Piece]:
         """One between each two edges. The table's fields get the shapes that restore them."""

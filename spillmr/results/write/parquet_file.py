@@ -22,7 +22,7 @@ from spillmr.results.write.piece import Piece
 from spillmr.system import fs, tuning
 from spillmr.system.units import MIB
 
-_MAGIC = b"PAR1"
+MAGIC = b"PAR1"
 _FOR_LONG_CELLS = {"use_dictionary": False, "write_statistics": False}
 """For these Arrow copies a cell six times over, and then leaves out statistics so long."""
 # Field numbers are those of parquet.thrift.
@@ -46,9 +46,9 @@ class Footer:
         self.before, self.after = _ends_of(_written(schema, None, {})[1])
         self._of_pieces: tuple[bytes, bytes] | None = None
 
-    def entry(self, footer: bytes, shift: int) -> tuple[bytes, int]:
-        """A piece's one row group, with its pages `shift` bytes further on; and its rows."""
-        ends = self._of_pieces
+    def listing(self, footer: bytes, offset: int) -> Piece:
+        """The entry of a piece's row group if its pages are at `offset`; and its rows, spelt."""
+        ends, shift = self._of_pieces, offset - len(MAGIC)
         if not (ends and footer.startswith(ends[0]) and footer.endswith(ends[1])):
             ends = self._of_pieces = _ends_of(footer)
         reader = thrift.Reader(footer)
@@ -60,7 +60,7 @@ class Footer:
             entry = reader.changed(_OFFSETS, lambda offset: offset and offset + shift)  # 0 is none.
         else:  # Parsing would take longer than it did to write a small file.
             entry = footer[reader.at : -len(ends[1])]
-        return entry[:-3] + b"\0" if entry.endswith(_FIRST_ORDINAL) else entry, rows
+        return Piece(entry[:-3] + b"\0" if entry.endswith(_FIRST_ORDINAL) else entry, b"%d" % rows)
 
 
 def _ends_of(footer: bytes) -> tuple[bytes, bytes]:
@@ -78,7 +78,8 @@ class ParquetFile:
         self._entries = tempfile.SpooledTemporaryFile(MIB, dir=self._scratch)  # noqa: SIM115
         self._groups = self._rows = self._start = 0
         self._hasher = xxhash.xxh3_64()
-        self._write(_MAGIC)
+        if not file.size:
+            self._write(MAGIC)
 
     def __enter__(self) -> Self:
         return self
@@ -88,12 +89,16 @@ class ParquetFile:
 
     def add(self, piece: Piece) -> Span:
         if piece.footer:
-            entry, rows = self._footer.entry(piece.footer, self._file.size - len(_MAGIC))
-            with fs.writing_in(self._scratch):
-                self._entries.write(entry)
-            self._groups, self._rows = self._groups + 1, self._rows + rows
+            self.enlist(self._footer.listing(piece.footer, self._file.size))
         self._write(piece.data)
         return self._span()
+
+    def enlist(self, listing: Piece) -> None:
+        """Note a row group for the footer, whoever wrote its pages."""
+        with fs.writing_in(self._scratch):
+            self._entries.write(listing.data)
+        if listing.footer:
+            self._groups, self._rows = self._groups + 1, self._rows + int(listing.footer)
 
     def finish(self) -> Span:
         before, after = self._footer.before, self._footer.after
@@ -106,7 +111,7 @@ class ParquetFile:
             while len(data := data + self._entries.read(MIB)) >= MIB:
                 self._write(data)
                 data = b""
-        self._write(data + after + size.to_bytes(4, "little") + _MAGIC)
+        self._write(data + after + size.to_bytes(4, "little") + MAGIC)
         return self._span()
 
     def _write(self, data: Any) -> None:
@@ -150,4 +155,4 @@ def _written(
             writer.write_table(table, len(table))
     data = sink.getvalue()
     start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
-    return data[len(_MAGIC) : start], data[start:-8].to_pybytes()
+    return data[len(MAGIC) : start], data[start:-8].to_pybytes()
