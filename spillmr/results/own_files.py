@@ -35,15 +35,18 @@ def note_escapes(path: str, output_format: str, columns: Sequence[str]) -> None:
                 return
 
 
-def escapes_of(path: str) -> OwnFile | None:
-    """How the file was written, if by spillmr, and if nothing has written to it since."""
+def escapes_of(path: str, note: str | None = None) -> OwnFile | None:
+    """How the file was written, if by spillmr, and if nothing has written to it since.
+
+    An object's `note`, if it is at hand, spares a request.
+    """
     if path.startswith(urls.STORES):
-        found = Note.on(path)
+        found = Note.on(path) if note is None else Note.of(note)
         return OwnFile(found.escapes, found.columns, 0, 0) if found.escapes else None
     if sys.platform == "linux":
         with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
-            note = msgspec.json.decode(os.getxattr(path, _ATTRIBUTE), type=OwnFile)
+            own = msgspec.json.decode(os.getxattr(path, _ATTRIBUTE), type=OwnFile)
             status = os.stat(path)
-            if (note.size, note.modified) == (status.st_size, status.st_mtime_ns):
-                return note
+            if (own.size, own.modified) == (status.st_size, status.st_mtime_ns):
+                return own
     return None

@@ -16,11 +16,12 @@ import msgspec
 import xxhash
 
 from spillmr.errors import DamagedError
+from spillmr.system.objects.urls import is_url
 
 OWN = "_spillmr"
 _GENERATION = r"run-([0-9]{6,18})-[0-9a-f]{8}"
-_IN_A_GENERATION = re.compile(rf"(\w+://.+)/{OWN}/({_GENERATION})(?:/(.*))?", re.DOTALL)
-_SIGNED = re.compile(r"(.*part-[0-9]+-[0-9a-f]{8})([0-9a-f]{8})(\.[a-z.]+)", re.DOTALL)
+_IN_A_GENERATION = rf"(?s)(\w+://.+)/{OWN}/({_GENERATION})(?:/(.*))?"
+_SIGNED = r"(?s)(.*part-[0-9]+-[0-9a-f]{8})([0-9a-f]{8})(\.[a-z.]+)"
 _LONGEST_NOTE = 1024
 
 _Name = Annotated[str, msgspec.Meta(pattern=rf"\A{_GENERATION}\Z")]
@@ -72,7 +73,7 @@ class Place(msgspec.Struct):
 
 
 def place_of(url: str) -> Place | None:
-    found = _IN_A_GENERATION.fullmatch(url)
+    found = re.fullmatch(_IN_A_GENERATION, url) if is_url(url) else None
     return Place(found[1], found[2], int(found[3]), found[4] or "") if found else None
 
 
@@ -99,7 +100,7 @@ def signed(generation: str, name: str) -> str:
 
 
 def is_signed(place: Place) -> bool:
-    found = _SIGNED.fullmatch(place.name)
+    found = re.fullmatch(_SIGNED, place.name)
     return found is not None and found[2] == _signature(place.generation, found[1], found[3])
 
 
@@ -130,8 +131,15 @@ class Note(msgspec.Struct, omit_defaults=True):
         from spillmr.system.objects import store
 
         try:
-            return msgspec.json.decode(base64.b64decode(store.note(url)), type=cls)
-        except (FileNotFoundError, ValueError, msgspec.DecodeError):
+            return cls.of(store.note(url))
+        except FileNotFoundError:
+            return cls()
+
+    @classmethod
+    def of(cls, text: str) -> "Note":
+        try:
+            return msgspec.json.decode(base64.b64decode(text), type=cls)
+        except (ValueError, RecursionError, msgspec.DecodeError):
             return cls()
 
 

@@ -39,13 +39,18 @@ class Run(msgspec.Struct, omit_defaults=True):
     skipped: Count = 0
     records: Count = 0
 
+    @classmethod
+    def now(cls, outcome: Outcome, seconds: float | None = None) -> "Run":
+        return cls(time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime()), outcome, seconds)
 
-def history_of(directory: str) -> list[Run]:
+
+def history_of(directory: str, later: list[Run] | None = None) -> list[Run]:
     """Oldest first."""
     manifest = read_manifest(directory)
+    later = _later_runs(directory) if later is None else later
     try:
         earlier = msgspec.convert(manifest.statistics.get("history", []), list[Run])
-        return [*earlier, _run_of(manifest), *_later_runs(directory)][-KEPT_RUNS:]
+        return [*earlier, _run_of(manifest), *later][-KEPT_RUNS:]
     except (msgspec.ValidationError, LookupError, TypeError) as error:
         raise DamagedError(f"the statistics in {directory} are damaged: {error!r}") from None
 
@@ -61,9 +66,15 @@ def _run_of(manifest: Manifest) -> Run:
 def _later_runs(directory: str) -> list[Run]:
     with contextlib.suppress(OSError, msgspec.DecodeError):
         if urls.is_url(directory):
-            return msgspec.convert(Published.at(directory.rstrip("/")).runs, list[Run])
+            return runs_in(Published.at(directory.rstrip("/")))
         if sys.platform == "linux":
             return msgspec.json.decode(os.getxattr(directory, _LATER_RUNS), type=list[Run])
+    return []
+
+
+def runs_in(state: Published) -> list[Run]:
+    with contextlib.suppress(msgspec.ValidationError):
+        return msgspec.convert(state.runs, list[Run])
     return []
 
 
@@ -76,15 +87,19 @@ class Attempt:
     """A run that holds an output's lock, and means to replace the result there if there is one."""
 
     def __init__(
-        self, directory: str | None, note: Callable[[list[Run]], None] | None = None
+        self,
+        directory: str | None,
+        later: list[Run] | None = None,
+        note: Callable[[list[Run]], None] | None = None,
     ) -> None:
+        """If no attribute holds the runs since the result's, they are `later`, and go to `note`."""
         self._note = note or partial(_note_later_runs, directory)
         self.earlier: list[Run] = []
         self._directory, self._began = directory, time.perf_counter()
         if directory:
+            self._later = (_later_runs(directory) if later is None else later)[1 - KEPT_RUNS :]
             with contextlib.suppress(SpillmrError):  # Checking the output will say what is wrong.
-                self.earlier = history_of(directory)[1 - KEPT_RUNS :]
-            self._later = _later_runs(directory)[1 - KEPT_RUNS :]
+                self.earlier = history_of(directory, self._later)[1 - KEPT_RUNS :]
 
     @contextlib.contextmanager
     def recorded(self) -> Iterator[None]:
@@ -103,7 +118,6 @@ class Attempt:
 
     def _sign(self, outcome: Outcome, seconds: float | None) -> None:
         if self._directory and self.earlier:
-            run = Run(time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime()), outcome, seconds)
             # Where the file system has no such attributes, only runs that publish are listed.
             with contextlib.suppress(OSError):
-                self._note([*self._later, run])
+                self._note([*self._later, Run.now(outcome, seconds)])

@@ -9,22 +9,21 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import partial
 
 import msgspec
 
-from spillmr.errors import OutputBusyError, OutputError, SpillmrError, UsageError
+from spillmr.errors import OutputError, SpillmrError, UsageError
 from spillmr.results import remote
 from spillmr.results.generation import version_of_result
 from spillmr.results.manifest import MANIFEST, SKIPPED, SUCCESS, Manifest, is_litter
 from spillmr.results.own_files import escapes_of
 from spillmr.results.publishing.destination import NEVER_OVERWRITTEN, Destination
-from spillmr.results.publishing.history import Attempt, Run
+from spillmr.results.publishing.history import KEPT_RUNS, Attempt, Run, runs_in
 from spillmr.results.remote import Note, Published
 from spillmr.system import fs, process
 from spillmr.system.objects import store
-from spillmr.system.objects.lock import Lock
-from spillmr.system.objects.store import ObjectInfo
+from spillmr.system.objects.lock import Lock, State
 from spillmr.system.units import MIB
 from spillmr.system.workspace import Workspace
 
@@ -51,108 +50,116 @@ def remote_destination(url: str) -> Destination:
 
 
 class _Directory(Destination):
+    """Each request is a wait, so the prefix is listed once at the start and once at the end."""
+
     @contextlib.contextmanager
     def held(self, keeps_work: bool) -> Iterator[None]:
         with fs.writing_in(self.name):
-            self._check_the_top()  # First, so that no lock is left among someone else's objects.
-            self._lock = Lock(remote.lock_prefix(self.path), self.name)
+            if _size_of(self.path):
+                raise UsageError(f"{self.name} is an object, and not a prefix, {NEVER_OVERWRITTEN}")
+            self._list()  # First, so that no lock is left among someone else's objects.
+            self._lock = Lock(remote.lock_prefix(self.path), self.name, self._claimed)
         self.generation = remote.new_generation(self.path, self._lock.number)
-        self._keeps_work, self._has_let_go, is_over = keeps_work, False, not keeps_work
+        self._keeps_work, has_failed = keeps_work, True
         try:
             yield
-            is_over = True
+            has_failed = False
         finally:
             # What cannot be done now is the next run's to do.
             with process.signals_deferred(), contextlib.suppress(OSError, SpillmrError):
-                if not self._has_let_go:
-                    self._lock.release()  # After this, no delayed request can publish anything.
-                if is_over:
-                    store.delete(self._dead(store.listing(self.path), self._lock.number))
+                self._let_go(has_failed)
 
-    @property
-    def _published(self) -> Published:
-        return Published.of(self._lock.state, self.path)
+    def _claimed(self, state: State) -> State:
+        """The claim shows this run as unfinished, which is how a kill leaves it."""
+        self._published = found = Published.of(state, self.path)
+        runs = [*found.runs[1 - KEPT_RUNS :], Run.now("unfinished")] if found.current else []
+        return msgspec.to_builtins(msgspec.structs.replace(found, runs=runs))
 
-    def _dead(self, objects: Iterable[ObjectInfo], last_claim: int) -> Iterator[str]:
+    def _let_go(self, has_failed: bool) -> None:
+        if not self._has_published():
+            # After this, no delayed request of this run's can publish anything.
+            self._lock.release(msgspec.to_builtins(self._published))
+        if not has_failed:
+            store.delete(self._dead(self._ours))
+        elif not self._keeps_work:
+            store.delete(self._dead(filter(_is_ours, (e.url for e in store.listing(self.path)))))
+
+    def _has_published(self) -> bool:
+        return self._published.current == os.path.basename(self.generation or "")
+
+    def _list(self) -> dict[str, int]:
+        """Note whose each object is. Returns the sizes of those in this run's generation."""
+        self._ours, self._foreign, sizes = list[str](), dict[str | None, UsageError](), {}
+        for url, size, *_ in store.listing(self.path):
+            name, place = url[len(self.path) + 1 :], remote.place_of(url)
+            is_inside = name.partition("/")[0] == remote.OWN
+            if place and url.startswith(f"{self.generation}/"):
+                sizes[place.name] = size
+            # Some tools show a folder by an empty object.
+            is_marker = not size and (is_inside or not name)
+            if is_inside and _is_ours(url):
+                self._ours.append(url)
+            elif not (is_marker or is_litter(os.path.basename(name))):
+                cause = f"{self.name} holds {name}, which spillmr did not write there"
+                if not is_inside:
+                    raise UsageError(f"{cause}, {NEVER_OVERWRITTEN}")
+                if place:
+                    self._foreign[place.generation] = UsageError(f"{cause}, {NEVER_OVERWRITTEN}")
+        return sizes
+
+    def _dead(self, ours: Iterable[str]) -> Iterator[str]:
         kept = self._published.current, self._published.previous
-        for each in objects:
-            place = remote.place_of(each.url)
-            is_old = place and place.claim <= last_claim and place.generation not in kept
-            if place and is_old and place.output == self.path and _is_ours(each.url):
-                yield each.url
+        for url in ours:
+            place = remote.place_of(url)
+            is_old = place and place.claim <= self._lock.number and place.generation not in kept
+            if place and is_old and place.output == self.path:
+                yield url
 
     def is_taken(self) -> bool:
         return self._published.current is not None
 
     def check(self, overwrite: bool) -> None:
-        own, current = f"{self.path}/{remote.OWN}/", self._published.current
-        with fs.writing_in(self.name):
-            for each in store.listing(self.path):
-                place = remote.place_of(each.url)
-                is_shown = place is not None and place.generation == current
-                if not each.url.startswith(own) or (is_shown and not _is_ours(each.url)):
-                    self._refuse(each)
+        if refusal := self._foreign.get(self._published.current):
+            raise refusal
         self._check_is_wanted(overwrite)
 
-    def _check_the_top(self) -> None:
-        if _size_of(self.path):
-            raise UsageError(f"{self.name} is an object, and not a prefix, {NEVER_OVERWRITTEN}")
-        objects, folders = store.children(self.path)
-        for each in objects:
-            self._refuse(each)
-        for folder in folders:
-            for each in () if folder == f"{self.path}/{remote.OWN}" else store.listing(folder):
-                self._refuse(each)
-
-    def _refuse(self, foreign: ObjectInfo) -> None:
-        """Unless it is litter, or the empty object by which some tools show a folder."""
-        name = foreign.url[len(self.path) + 1 :]
-        is_marker = not foreign.size and (not name or name.split("/")[0] == remote.OWN)
-        if not (is_marker or is_litter(os.path.basename(name))):
-            raise UsageError(
-                f"{self.name} holds {name}, which spillmr did not write there, {NEVER_OVERWRITTEN}"
-            )
-
     def attempt(self) -> Attempt:
-        return Attempt(self.path if self.is_taken() else None, self._note_runs)
-
-    def _note_runs(self, runs: list[Run]) -> None:
-        with contextlib.suppress(OutputBusyError):  # Publishing will say so.
-            self._lock.record(self._state(runs=runs))
-
-    def _state(self, **changes: Any) -> dict[str, Any]:
-        return msgspec.to_builtins(msgspec.structs.replace(self._published, **changes))
+        if not (current := self._published.current):
+            return Attempt(None)
+        later = runs_in(self._published)
+        note = partial(setattr, self._published, "runs")  # For the entry that lets go.
+        return Attempt(remote.generation_url(self.path, current), later, note)
 
     def begin(self) -> None:
         if not self._keeps_work:  # Or else a dead run's parts may be needed.
-            with fs.writing_in(self.name):
-                self._delete(list(self._dead(store.listing(self.path), self._lock.number - 1)))
+            self._delete(list(self._dead(self._ours)))
 
     def _delete(self, doomed: list[str]) -> None:
         if doomed:
-            self._lock.confirm()
-            store.delete(doomed)
+            with fs.writing_in(self.name):
+                self._lock.confirm()
+                store.delete(doomed)
 
     def take(self, staged: str, manifest: Manifest | None) -> None:
         """Leave in the generation all that the manifest lists, and no other attempt's parts."""
         assert manifest
+        listed = manifest.file_names() - manifest.folder_names()
         with fs.writing_in(self.name):
-            sizes = {each.url[len(staged) + 1 :]: each.size for each in store.listing(staged)}
-            listed = manifest.file_names() - manifest.folder_names()
+            sizes = self._list()
             wrong = listed - sizes.keys()
             wrong.update(part.name for part in manifest.parts if sizes.get(part.name) != part.bytes)
             if wrong:
                 self._lock.confirm()
                 raise OutputError(f"{staged}/{min(wrong)} was removed or changed during the run")
-            extra = (f"{staged}/{name}" for name in sizes.keys() - listed)
-            self._delete(list(filter(_is_ours, extra)))
+        extra = (f"{staged}/{name}" for name in sizes.keys() - listed)
+        self._delete(list(filter(_is_ours, extra)))
 
     def publish(self, staged: str, home: Workspace, overwrite: bool, durable: bool) -> None:
         self.check(overwrite)  # Again: the job may have run for hours.
-        new, old = os.path.basename(staged), self._published.current
+        published = Published(os.path.basename(staged), self._published.current)
         with fs.writing_in(self.name), process.signals_deferred():
-            self._lock.release(self._state(current=new, previous=old, runs=[]))
-            self._has_let_go = True
+            self._lock.release(msgspec.to_builtins(published))
+            self._published = published
 
 
 class _File(Destination):

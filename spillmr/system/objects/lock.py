@@ -10,6 +10,7 @@ A holder also rewrites `alive-TOKEN` now and then. Its age is judged by the serv
 import contextlib
 import os
 import re
+from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
 import msgspec
@@ -121,16 +122,16 @@ def _has_ended_here(holder: _Holder) -> bool:
 
 
 class Lock:
-    """Taken as it is made. `name` is what messages call the thing that it guards."""
+    """Taken as it is made, with any `change` of its state. Messages call what it guards `name`."""
 
-    def __init__(self, prefix: str, name: str) -> None:
+    def __init__(self, prefix: str, name: str, change: Callable[[State], State] = dict) -> None:
         self._prefix, self._name, self._token = prefix, name, os.urandom(8).hex()
         self._heartbeat = f"{prefix}/alive-{self._token}"
         self._mine: ObjectInfo | None = None
         self.state: State = {}
         try:
             self._check_the_store()
-            self._claim()
+            self._claim(change)
         except BaseException:
             with contextlib.suppress(OSError):
                 store.delete([self._heartbeat])
@@ -149,7 +150,7 @@ class Lock:
                 "so two runs could overwrite each other there; write to another, or to a disk"
             )
 
-    def _claim(self) -> None:
+    def _claim(self, change: Callable[[State], State]) -> None:
         while True:
             log, last = _newest(self._prefix)
             now = (log.heartbeat(self._token) or store.head(self._heartbeat)).modified
@@ -160,7 +161,7 @@ class Lock:
             self._holder = _Holder(self._token, *me, now, tuning.LOCK_EXPIRY_SECONDS)
             self.number = log.number + 1
             """Of the claim. Every later holder's is higher."""
-            if self._append(self.number, _Entry(self._holder, last.state)):
+            if self._append(self.number, _Entry(self._holder, change(last.state))):
                 break
         replaced = last.holder and log.heartbeat(last.holder.token)
         self._litter = [

@@ -281,6 +281,7 @@ def test_a_run_that_is_stopped_as_it_publishes_changes_nothing(out, proxy, monke
                 each.send_signal(signal.SIGCONT)
         assert "lost its lock" in paused.communicate()[1] and paused.returncode == 75
     assert not [each for each in proxy.requests if each.method in ("POST", "DELETE")]
+    assert [each.outcome for each in history_of(out)] == ["published", "unfinished", "published"]
     assert set(before) <= set(names(out)) and list(spillmr.open_result(out)) == [("new", 1)]
 
 
