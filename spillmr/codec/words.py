@@ -16,6 +16,8 @@ from spillmr.system import tuning
 MOST_DIGITS = 18
 """Any number of so many digits fits an int64."""
 POWERS_OF_TEN = np.array([10**n for n in range(MOST_DIGITS + 2)], np.uint64)
+_LEAST_WHOLE = np.array([0, 0, *POWERS_OF_TEN[1:MOST_DIGITS]], np.int64)
+"""By its number of digits."""
 _LONGEST_READ = 23
 """Bytes, for a float printed with zeros before its 17 digits. Its scale is an exact float."""
 
@@ -74,6 +76,14 @@ class Spans(NamedTuple):
         else:
             rows &= masks.take(lengths, axis=0, mode="clip")
         return rows
+
+    def whole_numbers(self) -> tuple[Numbers, Numbers]:
+        """Each cell as an int64, and whether it is just that: up to 18 digits, with no 0 before."""
+        values, _, unread = read_digits(self, ord("."), signed=False)
+        # A zero in front, or a point, leaves fewer digits than the cell has bytes.
+        is_whole = values >= _LEAST_WHOLE.take(self.lengths, mode="clip")
+        is_whole &= self.lengths <= MOST_DIGITS
+        return values, is_whole if unread is None else is_whole & ~unread
 
     def _records(self, size: int) -> Numbers:
         return buffers.records_at(self.data, _as_a_range(self.starts), size)

@@ -1,12 +1,13 @@
 import random
 from decimal import Decimal
+from itertools import compress
 
 import pyarrow as pa
 import pytest
 
 from spillmr.codec.columns import to_column, to_python
 from spillmr.codec.numerals import EXACT, NUMERAL, Numerals, means
-from spillmr.codec.words import every_other
+from spillmr.codec.words import Spans, every_other
 from spillmr.errors import BadCells
 
 _EDGES = [str(2**63 - 1), str(1 - 2**63), str(2**63 + 1), "0." + "0" * 20 + "7", "0" * 22 + "1"]
@@ -70,6 +71,17 @@ def test_numbers_are_read_as_decimal_reads_them(longest, places, odd):
         assert repr(read.floats().to_pylist()) == repr(
             [n if n is None else float(n) for n in exact]
         )
+
+
+@pytest.mark.parametrize("longest", [1, 3, 8, 25])
+def test_only_plain_digits_are_whole_numbers(longest):
+    rng = random.Random(longest)
+    alphabet = "0019" * longest + ".- a"
+    cells = ["".join(rng.choices(alphabet, k=rng.randint(0, longest))) for _ in range(2000)]
+    values, is_whole = Spans.of(pa.array(cells)).whole_numbers()
+    expected = [c.isdigit() and len(c) <= 18 and str(int(c)) == c for c in cells]
+    assert is_whole.tolist() == expected
+    assert values[is_whole].tolist() == list(map(int, compress(cells, expected)))
 
 
 @pytest.mark.parametrize("width", [1, 7, 10, 17])

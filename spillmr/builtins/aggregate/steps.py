@@ -94,7 +94,7 @@ class _Folding(Job):
         for at, name in enumerate(plan.distinct, len(plan.keys)):
             cells = batch.column(at)
             if name in plan.distinct_texts:
-                known[Of("count_short", name)], cells = self._short_and_long(cells)
+                known[Of("count_short", name)], cells = _short_and_long(cells)
             known[Of("count_distinct", name)] = self._filled(_decoded(cells))
         first_text = len(plan.keys) + len(plan.distinct)
         for at, name in enumerate(plan.texts, first_text):
@@ -104,18 +104,6 @@ class _Folding(Job):
             if Of("present", name) in self._sources:
                 known[Of("present", name)] = _present(numbers, ones)
         return tuple(known[each] for each in self._sources) or (None,)
-
-    def _short_and_long(self, cells: Column) -> tuple[Column, Column]:
-        """Texts of one word, as that integer, which is far quicker to compare; and the others."""
-        spans = Spans.of(cells)
-        words, lengths = spans.padded(1), spans.lengths
-        is_short = (lengths > 0) & (lengths <= 8)
-        if is_short.all() and np.count_nonzero(words.view(np.uint8)) == lengths.sum():
-            return pa.array(words.view(np.int64)[:, 0]), pa.nulls(len(cells))
-        # A NUL could not be told from the zeros that pad a word.
-        is_short &= np.bitwise_count((words.view(np.uint8) != 0).view(np.uint64))[:, 0] == lengths
-        longer = cells.take(pa.array(np.arange(len(cells)), mask=is_short))
-        return pa.array(words.view(np.int64)[:, 0], mask=~is_short), longer
 
     def _filled(self, cells: Column) -> Column:
         if not self._plan.empty_is_missing or cells.type != pa.string():
@@ -196,6 +184,25 @@ class _Folding(Job):
             return _typed_quantiles(value, stored, asked.q)
         is_extreme = stored is not None and asked.operation in ("min", "max")
         return value.cast(stored) if is_extreme and value.type != stored else value
+
+
+def _short_and_long(cells: Column) -> tuple[Column, Column]:
+    """Texts that an integer can stand for, which is far quicker to compare; and the others.
+
+    A whole number stands for itself. Other texts of one word are that word, made negative.
+    """
+    spans = Spans.of(cells)
+    codes, is_short = spans.whole_numbers()
+    if not is_short.all():
+        words = spans.padded(1).view(np.int64)[:, 0]
+        # Its bytes are counted, since a NUL could not be told from the zeros that pad a word.
+        filled = np.bitwise_count((words.view(np.uint8) != 0).view(np.uint64))
+        codes = np.where(is_short, codes, -words)
+        is_short |= (filled == spans.lengths) & (words > 0)
+    if is_short.all():
+        return pa.array(codes), pa.nulls(len(cells))
+    longer = cells.take(pa.array(np.arange(len(cells)), mask=is_short)) if is_short.any() else cells
+    return pa.array(codes, mask=~is_short), longer
 
 
 def _decoded(column: Column) -> Column:

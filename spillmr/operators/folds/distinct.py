@@ -96,7 +96,7 @@ def _distinct(values: Column, owners: Numbers, count: int) -> tuple[Callable[[],
         seen[pairs] = True
         pairs = np.flatnonzero(seen)
     else:
-        pairs = pairs.astype(np.int32) if count << bits <= 1 << 31 else pairs
+        pairs = pairs.astype(np.uint32) if count << bits < 1 << 32 else pairs
         pairs.sort()
         pairs = pairs.compress(np.append(True, pairs[1:] != pairs[:-1])[: len(pairs)])
     if 16 * count < len(pairs):

@@ -114,9 +114,11 @@ def test_mistakes(asked, message):
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
-@pytest.mark.parametrize("longer", [[], ["123456789", "a\0", "\0", "a\0b", ""]])
+@pytest.mark.parametrize(
+    "longer", [[], ["abcdefghi", "é" * 4, "1.", "9" * 19, "a\0", "\0", "a\0b", ""]]
+)
 def test_short_and_long_texts_are_counted_once_each(form, longer):
-    cells = ["a", "é" * 4, "12345678", "01", "1", *longer]
+    cells = ["a", "-97", "12345678", "97", "01", "1", "0", "00", "9" * 18, *longer]
     rows = {"k": ["all"] * 2 * len(cells) + ["one"], "t": [*cells, *cells, cells[2]]}
     write("t.csv", "k,t\n" + "".join(map("{},{}\n".format, *rows.values())))
     pq.write_table(pa.table(rows), "t.parquet")
