@@ -1,6 +1,7 @@
 """Zero-copy views between Arrow's binary arrays and numpy, and tricks on their bytes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -127,7 +128,35 @@ def taker(column: Column) -> Callable[[Numbers], Column]:
     """`take` for many calls. Numpy moves values of one width over twice as fast as Arrow."""
     if (records := _as_records(column)) is not None:
         return lambda rows: binary_from_records(records.take(rows))
-    return lambda rows: pc.take(column, rows, boundscheck=False)
+    if not _has_lists_of_numbers(column):
+        return lambda rows: pc.take(column, rows, boundscheck=False)
+    if pa.types.is_list(column.type):
+        return partial(_take_lists, column)
+    takers, fields = list(map(taker, column.flatten())), list(column.type)
+    return lambda rows: pa.StructArray.from_arrays([each(rows) for each in takers], fields=fields)
+
+
+def _has_lists_of_numbers(column: Column) -> bool:
+    """With no null: the column itself, or a field of it."""
+    kind, types = column.type, pa.types
+    if types.is_struct(kind) and not column.null_count:
+        nested = (at for at, field in enumerate(kind) if field.type.num_fields)
+        return any(_has_lists_of_numbers(column.field(at)) for at in nested)
+    if not types.is_list(kind) or column.null_count or not len(items := column.values):
+        return False
+    tests = types.is_integer, types.is_floating, types.is_decimal
+    return any(test(items.type) for test in tests) and not items.null_count
+
+
+def _take_lists(lists: Column, rows: Numbers) -> Column:
+    """Arrow would move each item on its own, but moves a binary value whole."""
+    items, size = lists.values, lists.type.value_type.byte_width
+    edges = pa.py_buffer((offsets_of(lists).astype(np.int64) + items.offset) * size)
+    whole = pa.Array.from_buffers(pa.large_binary(), len(lists), [None, edges, items.buffers()[1]])
+    taken = pc.take(whole, rows, boundscheck=False)
+    offsets = pa.array(offsets_of(taken) // size, pa.int32())
+    items = pa.Array.from_buffers(items.type, offsets[-1].as_py(), [None, taken.buffers()[2]])
+    return pa.ListArray.from_arrays(offsets, items, lists.type)
 
 
 def _as_records(column: Column) -> Numbers | None:

@@ -159,7 +159,7 @@ FOLD_TABLE_MUST_HOLD = 0.6
 """So much of all the keys, if they are drawn evenly, for that ratio to be reached."""
 MOST_ODD_ROWS = 0.2
 """Of the rows. A very long key takes 1,100 ns here, and Arrow hashes it sooner."""
-FOLD_TABLE_REST = 48
+FOLD_TABLE_REST = 96
 """Times a failed trial's rows go past the table, so that the next costs a twentieth of them."""
 FOLD_TABLE_TRIAL_ROWS = 1 << 17
 """By now, keys that would fit any table have begun to repeat."""

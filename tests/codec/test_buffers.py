@@ -42,3 +42,15 @@ def test_records_end_in_zeros_past_the_data(data, size):
     expected = b"".join(data[at : at + size].ljust(size, b"\0") for at in starts)
     for given in (starts, np.array(starts, np.int32)):
         assert buffers.records_at(np.frombuffer(data, np.uint8), given, size).tobytes() == expected
+
+
+@pytest.mark.parametrize("kind", [pa.int16(), pa.float64(), pa.decimal128(38, 2)])
+@pytest.mark.parametrize("rows", [[], [2, 0, 2, 1], [1]])
+def test_lists_of_numbers_are_taken_as_arrow_takes_them(kind, rows):
+    items = pa.array(range(200)).cast(kind)[5:]
+    lists = pa.ListArray.from_arrays([0, 10, 60, 60, 190], items)
+    table = pa.StructArray.from_arrays([pa.array(["a", "b", "c", "d"]), lists], ["k", "v"])
+    for column in (lists[1:], table[1:], pa.StructArray.from_arrays([table], ["t"])):
+        taken = buffers.taker(column)(np.array(rows, np.intp))
+        taken.validate(full=True)
+        assert taken == column.take(pa.array(rows, pa.int64()))
