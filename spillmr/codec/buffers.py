@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -309,9 +310,13 @@ def join(pieces: list[Column | bytes], separator: bytes = b"") -> Column:
     ):
         return pc.binary_join_element_wise(*merged, separator)
     fields = [np.void(p) if isinstance(p, bytes) else _as_records(p) for p in merged]
-    if all(field is not None and field.itemsize for field in fields):
-        return _side_by_side(fields, len(columns[0]))
-    return _interleaved(merged, len(columns[0]))
+    count, fewer = len(columns[0]), list[Column | bytes]()
+    for is_even, group in groupby(
+        zip(merged, fields, strict=True), lambda each: each[1] is not None and each[1].itemsize > 0
+    ):
+        own, records = zip(*group, strict=True)
+        fewer += [_side_by_side(list(records), count)] if is_even and own[1:] else own
+    return _interleaved(fewer, count) if fewer[1:] else fewer[0]
 
 
 def _side_by_side(fields: list[Any], count: int) -> Column:
