@@ -129,7 +129,7 @@ def taker(column: Column) -> Callable[[Numbers], Column]:
     """`take` for many calls. Numpy moves values of one width over twice as fast as Arrow."""
     if (records := _as_records(column)) is not None:
         return lambda rows: binary_from_records(records.take(rows))
-    if not _has_lists_of_numbers(column):
+    if not _has_long_lists(column):
         return lambda rows: pc.take(column, rows, boundscheck=False)
     if pa.types.is_list(column.type):
         return partial(_take_lists, column)
@@ -137,13 +137,15 @@ def taker(column: Column) -> Callable[[Numbers], Column]:
     return lambda rows: pa.StructArray.from_arrays([each(rows) for each in takers], fields=fields)
 
 
-def _has_lists_of_numbers(column: Column) -> bool:
-    """With no null: the column itself, or a field of it."""
+def _has_long_lists(column: Column) -> bool:
+    """Of numbers, with no null: the column itself, or a field of it."""
     kind, types = column.type, pa.types
     if types.is_struct(kind) and not column.null_count:
         nested = (at for at, field in enumerate(kind) if field.type.num_fields)
-        return any(_has_lists_of_numbers(column.field(at)) for at in nested)
-    if not types.is_list(kind) or column.null_count or not len(items := column.values):
+        return any(_has_long_lists(column.field(at)) for at in nested)
+    if not types.is_list(kind) or column.null_count:
+        return False
+    if len(items := column.values) <= tuning.LONG_TAKEN_LIST * len(column):
         return False
     tests = types.is_integer, types.is_floating, types.is_decimal
     return any(test(items.type) for test in tests) and not items.null_count

@@ -83,6 +83,8 @@ FOR_THE_JOB = 128 * MIB
 
 FEW_VALUES = 1000
 """Below this, a quicker way to gather, join or print values does not repay setting it up."""
+LONG_TAKEN_LIST = 16
+"""Longer lists are moved as bytes. With 4 items, that took 49 ns against Arrow's 40."""
 KEYS_FOR_EACH_TYPE = 50
 """Keys of mixed types are encoded type by type if there are this many to a type."""
 MOST_FIELDS = 256
