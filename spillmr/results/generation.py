@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from spillmr.results.pages import Pages
 
 Scan = dict[str, range]
+OPENED_REMOTELY = "spillmr.open_result"
 
 
 class Generation:
@@ -81,6 +83,7 @@ class RemoteGeneration(Generation):
     def __init__(self, url: str) -> None:
         if not url.startswith(urls.STORES):
             raise InputError(f"{urls.shown(url)} is on a web server, which cannot hold a result")
+        sys.audit(OPENED_REMOTELY, url.rstrip("/"))  # No hook sees a request, or what it was for.
         with _reading(url):
             super().__init__(remote.published_generation(url.rstrip("/")) or url.rstrip("/"))
         self.name = url
@@ -172,15 +175,16 @@ def version_of_result(path: str) -> str | None:
     return None if kind_at(path) is None else _digest(_versions(path, ""))
 
 
-def _digest(versions: Iterator[tuple[str, Version | str]]) -> str:
+def _digest(versions: Iterable[tuple[str, Version | str]]) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(sorted(versions)).encode())
 
 
 def _version_of_objects(url: str) -> str | None:
     from spillmr.system.objects import store
 
-    if generation := url if remote.is_generation(url) else remote.published_generation(url):
-        return _digest((each.url, each.etag) for each in store.listing(generation))
+    objects = store.listing(remote.published_generation(url) or url)
+    if versions := [(each.url, each.etag) for each in objects]:
+        return _digest(versions)
     return remote.Note.on(url).version or None
 
 

@@ -18,6 +18,7 @@ from pathlib import PurePath
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Self
 
+from spillmr.results.generation import OPENED_REMOTELY
 from spillmr.reuse import bytecode
 from spillmr.reuse.code import is_jobs_file, loaded_code
 from spillmr.reuse.uses import Use, Uses, merged, portable, versions_now
@@ -259,6 +260,7 @@ _EVENTS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_TEMPORARY, _on_a_path("replaced")),
     "os.putenv": lambda name, _: [Use("variable set", os.fsdecode(name))],
     "sqlite3.connect": sqlite_uses,
+    OPENED_REMOTELY: _on_a_path("remote result"),
     "exec": _executed,
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"), _program),
     **dict.fromkeys(("os.fork", "os.forkpty"), lambda: [Use("programs", "by forking")]),

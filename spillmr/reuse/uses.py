@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from spillmr.results.generation import version_of_result
 from spillmr.system import fs
 from spillmr.system.local_files import LocalStatus
 from spillmr.system.units import MIB
@@ -169,6 +170,7 @@ _VERSIONS: dict[str, Callable[[str], str]] = {
     "link": os.path.realpath,
     "module": lambda name: "present" if importlib.util.find_spec(name) else ABSENT,
     "sqlite": _database,
+    "remote result": lambda url: version_of_result(url) or ABSENT,
     "variable": lambda name: digest(os.environ.get(name)),
     "environment": lambda _: digest(sorted(os.environ)),
     "date": lambda _: datetime.date.today().isoformat(),

@@ -1,6 +1,7 @@
 import json
 import random
 import threading
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -98,3 +99,28 @@ def test_damage_is_found(bucket, numbers):
     assert all(each in found for each in expected)
     with pytest.raises(DamagedError):
         list(result)
+
+
+LOOKS_UP = """
+import spillmr
+
+class LooksUp(spillmr.Job):
+    table: str = ""
+
+    def reducer(self, key, _):
+        yield key, spillmr.open_result(self.table).get("key 1")[0]
+
+    def mapper(self, path, line):
+        yield line, None
+"""
+
+
+def test_kept_work_follows_a_remote_result_that_the_job_reads(bucket):
+    write("job.py", LOOKS_UP), write("one.txt", "a")
+    command = f"run job.py one.txt --table {bucket} -o out.tsv --incremental --verbose --workers 1"
+    run(Numbered, write("in.txt", "1\n"), output=bucket)
+    cli(*command.split())
+    assert "nothing has changed" in cli(*command.split()).stderr
+    run(Numbered, write("in.txt", "1\n1\n"), output=bucket, overwrite=True)
+    assert f"not reused: {bucket} " in cli(*command.split()).stderr
+    assert Path("out.tsv").read_text() == "a\t2\n"
