@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -72,16 +72,17 @@ def range_boundaries(
     samples: list[_Sample] = []
     coarse: list[_Unread] = []
     chosen = _spaced(spills, max(tuning.SAMPLED_SPILLS, partitions))
+    most = max(tuning.SAMPLED_BLOCKS, 32 * partitions) // max(len(chosen), 1)
     indexes = storage.each(lambda spill: storage.index(spill, 0).blocks, chosen)
     for number, (spill, blocks) in enumerate(zip(chosen, indexes, strict=True)):
-        most = max(tuning.SAMPLED_BLOCKS // len(chosen), _KEYS_FOR_A_RANGE * partitions)
         taken = _spaced(range(len(blocks)), most, (number + 0.5) / len(chosen))
         keys = [blocks[at].first_key for at in taken]
-        if len(set(keys)) >= _KEYS_FOR_A_RANGE * partitions:
+        distinct = len(blocks) * max(len(set(keys)) - 1, 0) / max(len(keys) - 1, 1)
+        if distinct >= _KEYS_FOR_A_RANGE * partitions:
             # A first key lies between two blocks, so it stands for half of each.
-            sizes = [blocks[at].raw_size for at in taken]
-            scale = spill.raw_size / (2 * sum(sizes) - sizes[-1])
-            samples += zip(keys, (scale * (a + b) for a, b in pairwise([0, *sizes])), strict=True)
+            sizes = [blocks[at].raw_size + (at and blocks[at - 1].raw_size) for at in taken]
+            scale = spill.raw_size / sum(sizes)
+            samples += zip(keys, (scale * size for size in sizes), strict=True)
         else:
             scale = spill.raw_size / max(sum(blocks[at].raw_size for at in taken), 1)
             coarse += (
