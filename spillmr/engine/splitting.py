@@ -52,8 +52,10 @@ def split_size_for(total: int, workers: int, options: Options, folds: bool = Fal
     if options.keeps_work:
         share = total // max(32, 4 * workers)  # Many tasks, so that a kill loses little.
         return clamp(1 << max(share.bit_length() - 1, 0), 64 * KIB, tuning.LARGEST_KEPT_TASK)
-    usual = clamp(total // (3 * workers) + 1, *tuning.TASK_BYTES)
-    return _in_whole_rounds(total, workers, tuning.LARGEST_FOLDING_TASK if folds else usual)
+    least, most = tuning.TASK_BYTES
+    # With thousands of workers, a smaller task would have too little for each of their reducers.
+    usual = clamp(total // (3 * workers) + 1, least, max(most, workers * tuning.USUAL_RUN))
+    return _in_whole_rounds(total, workers, max(usual, tuning.LARGEST_FOLDING_TASK * folds))
 
 
 def _in_whole_rounds(total: int, workers: int, largest: int) -> int:
@@ -93,7 +95,7 @@ def pieces_around(
         pieces = list(_pieces(items, weights, _Sizes(size, largest_whole, size, size), fills))
         if fills and total > size * workers:
             least = tuning.LARGEST_FOLDING_TASK // 4 if folds else tuning.LEAST_LAST_TASK
-            _taper(pieces, workers, size, least)
+            _taper(pieces, workers, size, max(least, workers * tuning.LEAST_DISTANT_RUN))
         return pieces
     size = options.split_size or _in_whole_rounds(total, workers, tuning.LARGEST_KEPT_TASK)
     shared = options.split_size or min(

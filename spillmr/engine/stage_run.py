@@ -35,6 +35,7 @@ from spillmr.system.machine import memory_limit
 from spillmr.system.units import KIB, MIB, clamp
 from spillmr.tasks.emit import check_fits_in_memory
 from spillmr.tasks.map import MapWork, StepOutput
+from spillmr.tasks.merging_map import MergingMapWork, has_short_runs
 from spillmr.tasks.reduce import ReduceWork
 from spillmr.tasks.sampling import Sampling
 from spillmr.tasks.sinks import Sink
@@ -121,13 +122,13 @@ class StageRun:
             block_bytes=budget.block_for(weight),
             saves_disk=context.spill_limit is not None or weight > memory_limit() // 4,
         )
-        if stage.partitioning:
-            # Each spill is cut among the reducers, so many reducers want large spills.
-            weight = max(weight, stage.partitioning.layout.partitions << 26)
-        work = MapWork(
+        partitioning = stage.partitioning
+        table = budget.table_for(weight, partitioning.layout.partitions if partitioning else 0)
+        merges = storage.is_distant and partitioning and has_short_runs(table, partitioning.count)
+        work = (MergingMapWork if merges else MapWork)(
             **replace(context, storage=storage).work(stage, budget),
             max_errors=context.options.max_errors,
-            table=budget.table(weight),
+            table=table,
             spill_limit=context.spill_limit,
             sampling=sampling,
             keeps_samples=stage.number == 0 and context.keeps_samples,

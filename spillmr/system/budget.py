@@ -120,6 +120,10 @@ class Budget:
         fan_in = clamp(self.share // tuning.SHARE_FOR_A_RUN, 2, tuning.PLANNED_FAN_IN)
         return clamp(expected_weight // fan_in, tuning.CACHED_TABLE, self.largest_table)
 
+    def table_for(self, expected_weight: int, partitions: int) -> int:
+        """Each spill is cut among the reducers, so many reducers want large spills."""
+        return self.table(max(expected_weight, partitions << 26))
+
     @property
     def largest_table(self) -> int:
         return min(self.share // 4, tuning.LARGEST_TABLE)

@@ -262,6 +262,8 @@ TASK_BYTES = 128 * MIB, 1024 * MIB
 """Between these, each worker gets three tasks."""
 LARGEST_FOLDING_TASK = 2048 * MIB
 """Measured on TPC-H's 600,000 parts with 2 workers: 1.9 s in 2 tasks, against 2.7 in 6."""
+USUAL_RUN, LEAST_DISTANT_RUN = MIB, 256 * KIB
+"""Of one task for one reducer. A run in an object store takes two requests, however short."""
 LEAST_LAST_TASK = 64 * MIB
 """Tasks get smaller towards a phase's end, down to this."""
 WORKERS_FED_BY_A_READER = 16

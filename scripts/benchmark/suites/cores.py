@@ -17,7 +17,7 @@ from benchmark.measure import DENSE, Command, RunError, checked, measure
 
 WORKERS = 64
 MOST_IN_MAIN = 0.03
-ROWS = 16 * MILLION
+ROWS = 12 * MILLION
 SORT = "sort", "--key", "user"
 INPUTS = {"plain": ("plain", 1), "one .gz": ("gzip", 1), "100 .gz": ("gzip-files", 100)}
 OUTPUTS = {"a directory": "sorted", "one TSV": "sorted.tsv", "one Parquet": "sorted.parquet"}
