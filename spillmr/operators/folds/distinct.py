@@ -89,7 +89,7 @@ def _distinct(values: Column, owners: Numbers, count: int) -> tuple[Callable[[],
     if codes.min() < 0:
         owners, codes = owners[codes >= 0], codes[codes >= 0]
     bits = int(codes.max(initial=0)).bit_length()
-    pairs = owners << bits
+    pairs = np.left_shift(owners, bits, dtype=np.int64)
     pairs |= codes
     if count << bits <= 4 * len(pairs):
         seen = np.zeros(count << bits, bool)
