@@ -28,6 +28,13 @@ def as_numpy(column: Column) -> Numbers:
     return column.to_numpy(zero_copy_only=False)
 
 
+def valid_rows(column: Column) -> Numbers | None:
+    """A mask of those that are not null, nor stand for a dictionary's null; None if all are."""
+    is_encoded = isinstance(column, pa.DictionaryArray)
+    has_nulls = column.null_count or (is_encoded and column.dictionary.null_count)
+    return as_numpy(column.is_valid()) if has_nulls else None
+
+
 def decoded(column: Column) -> Column:
     """A dictionary's values in place of their codes, and any other column as it is."""
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column

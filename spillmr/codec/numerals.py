@@ -227,8 +227,7 @@ def _parsed(text: Column, kind: pa.DataType) -> Column | None:
 
 
 def _as_strings(cells: Column) -> Column:
-    plain = buffers.decoded(cells)
-    return plain.view(pa.string())
+    return buffers.decoded(cells).view(pa.string())
 
 
 def _with_decimal_point(text: Column) -> Column:
@@ -267,8 +266,7 @@ def narrow_integers(column: Column, missing: int) -> Numbers | None:
         integers, fits = integers[:, 0], integers[:, 1] == integers[:, 0] >> 63
     elif integers.dtype == np.uint64:
         integers, fits = integers.view(np.int64), integers <= _INT64_MAX
-    if column.null_count:
-        valid = column.is_valid().to_numpy(zero_copy_only=False)
+    if (valid := buffers.valid_rows(column)) is not None:
         integers = np.where(valid, integers, np.int64(missing))
         fits = None if fits is None else fits | ~valid
     return integers if fits is None or fits.all() else None

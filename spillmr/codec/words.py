@@ -48,8 +48,8 @@ class Spans(NamedTuple):
                 offsets.take(rows + np.intp(1), mode="clip"),
             )
         lengths = ends - starts
-        if column.null_count or values.null_count:
-            lengths *= column.is_valid().to_numpy(zero_copy_only=False)
+        if (valid := buffers.valid_rows(column)) is not None:
+            lengths *= valid
         return cls(data, starts.astype(np.intp), lengths)
 
     def starts_with(self, byte: int) -> bool:

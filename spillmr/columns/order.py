@@ -18,7 +18,7 @@ from spillmr.codec.key_columns import (
     ordered_doubles,
 )
 from spillmr.codec.keys import ALL_BITS, encode_element
-from spillmr.codec.numerals import Numerals
+from spillmr.codec.numerals import Numerals, magnitude
 from spillmr.codec.user_columns import from_job
 from spillmr.columns.binary import as_binary
 from spillmr.shuffle.grouping import group_by_hash
@@ -69,10 +69,7 @@ def _number_bytes(cells: Numerals, descending: bool) -> Column:
         records["bits"][cells.missing] = ALL_BITS
     encoded = buffers.binary_from_records(records)
     units = cells.units if cells.plain and cells.scale <= _SAFE_DIGITS else None
-    if (
-        units is not None
-        and max(int(units.max(initial=0)), -int(units.min(initial=0))) < 10**_SAFE_DIGITS
-    ):
+    if units is not None and magnitude(units) < 10**_SAFE_DIGITS:
         return encoded
     text, integers = cells.text, cells.integers()
     if cells.plain and buffers.lengths_of(text).max(initial=0) <= _SAFE_DIGITS:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers, json_cells
 from spillmr.codec.buffers import Column
+from spillmr.codec.cell_columns import in_quotes
 from spillmr.codec.columns import DECIMAL_DIGITS
 from spillmr.codec.json_cells import json_column, json_kinds
 from spillmr.errors import UsageError
@@ -248,7 +249,7 @@ def _as_json(column: Column) -> Column:
         return json_column(text)
     if buffers.holds_any(text, _ESCAPED_IN_JSON):
         return json_column(column_of(text, "", _json_string, pa.string()))
-    return json_column(buffers.append(buffers.prepend(b'"', text.view(pa.binary())), b'"'))
+    return json_column(in_quotes(text.view(pa.binary())))
 
 
 def _json_string(cell: str) -> str:

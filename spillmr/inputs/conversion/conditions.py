@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spillmr.codec.buffers import Column, Numbers, as_numpy
+from spillmr.codec.buffers import Column, Numbers, as_numpy, valid_rows
 from spillmr.codec.json_cells import BOOLEAN, json_kinds
 from spillmr.codec.numerals import NUMERAL, to_integers
 from spillmr.codec.words import Spans
@@ -254,5 +254,4 @@ def _equal(cells: Spans, value: bytes) -> Numbers:
 
 
 def _filled(found: Numbers, cells: Column) -> Numbers:
-    has_nulls = cells.null_count or (_is_encoded(cells) and cells.dictionary.null_count)
-    return found & as_numpy(cells.is_valid()) if has_nulls else found
+    return found if (valid := valid_rows(cells)) is None else found & valid

@@ -35,10 +35,8 @@ _INT64 = np.iinfo(np.int64)
 
 def _empty_groups(states: Column, groups: Groups) -> Numbers | None:
     """Which groups have nothing but None; None if there is no None."""
-    if not states.null_count:
-        return None
-    present = groups.ids[states.is_valid().to_numpy(zero_copy_only=False)]
-    return np.bincount(present, minlength=groups.count) == 0
+    valid = buffers.valid_rows(states)
+    return None if valid is None else np.bincount(groups.ids[valid], minlength=groups.count) == 0
 
 
 class _Simple(ColumnFold):
@@ -184,9 +182,8 @@ class _Extreme(_Simple):
 
     def _contenders(self, ranks: Column, groups: Groups) -> tuple[Numbers, bool]:
         """The rows that may be their group's best, and whether those of each group are equal."""
-        rows = np.arange(len(ranks))
-        if ranks.null_count:
-            rows = np.flatnonzero(ranks.is_valid().to_numpy(zero_copy_only=False))
+        valid = buffers.valid_rows(ranks)
+        rows = np.arange(len(ranks)) if valid is None else np.flatnonzero(valid)
 
         def best_of(rows: Numbers, integers: Numbers) -> Numbers:
             own = Groups(groups.ids.take(rows), groups.count)

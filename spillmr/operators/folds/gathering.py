@@ -150,9 +150,8 @@ class Gathering(ColumnFold):
         return self.checked(values)
 
     def start(self, values: Column) -> Column:
-        if not (values := self.prepared(values)).null_count:
+        if (valid := buffers.valid_rows(values := self.prepared(values))) is None:
             return pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32), values)
-        valid = values.is_valid().to_numpy(zero_copy_only=False)
         return list_column(buffers.take(values, np.flatnonzero(valid)), valid)
 
     def simple_folds(self) -> list[ColumnFold]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.buffers import Column, Numbers, valid_rows
 from spillmr.codec.numerals import from_integers, from_words, to_integers
 from spillmr.codec.words import Spans
 from spillmr.shuffle.dictionary import WIDEST_PART, Dictionary
@@ -38,13 +38,6 @@ def has_slots(kind: pa.DataType) -> bool:
 def has_spellings(kind: pa.DataType) -> bool:
     """Whether equal keys may have different bytes and slots: 0.0 and -0.0, or JSON's 1 and 1.0."""
     return pa.types.is_floating(kind) or isinstance(kind, pa.JsonType)
-
-
-def _null_mask(column: Column) -> Numbers | None:
-    has_nulls = column.null_count or (
-        column.type != value_type(column) and column.dictionary.null_count
-    )
-    return column.is_null().to_numpy(zero_copy_only=False) if has_nulls else None
 
 
 class RangeSlots:
@@ -80,8 +73,8 @@ class RangeSlots:
         slots = None
         for field, values, own in zip(fields, integers, self.ranges, strict=True):
             digits = values - (own.start - 1)
-            if (nulls := _null_mask(field)) is not None:
-                digits[nulls] = 0
+            if (valid := valid_rows(field)) is not None:
+                digits *= valid
             slots = digits if slots is None else slots * (len(own) + 1) + digits
         assert slots is not None
         return slots
@@ -104,7 +97,7 @@ def integers_and_ranges(fields: list[Column]) -> tuple[list[Numbers], list[range
     for field in fields:
         if (values := to_integers(field, 0)) is None:
             return None
-        filled = values if (nulls := _null_mask(field)) is None else values[~nulls]
+        filled = values if (valid := valid_rows(field)) is None else values[valid]
         span = range(int(filled.min()), int(filled.max()) + 1) if len(filled) else range(0)
         if max(-span.start, span.stop) > 1 << 62:
             return None
@@ -213,8 +206,8 @@ class _Texts:
             words[rows := np.flatnonzero(np.count_nonzero(octets, axis=1) != lengths)] = 0
         if len(rows):
             words[rows, 0] = self._numbers_of(cells, rows) << 16 | _ODD
-        if (nulls := _null_mask(column)) is not None:
-            words[nulls, 0] = _NULL
+        if (valid := valid_rows(column)) is not None:
+            words[~valid, 0] = _NULL
         return words
 
     def _numbers_of(self, cells: Spans, rows: Numbers) -> Numbers:
@@ -258,8 +251,8 @@ class _FixedWidth:
             return words
         wider = np.zeros((len(words), 2 * width), np.uint64)
         wider[:, :width] = words
-        if (nulls := _null_mask(column)) is not None:
-            wider[nulls] = [0] * (2 * width - 1) + [1]
+        if (valid := valid_rows(column)) is not None:
+            wider[~valid] = [0] * (2 * width - 1) + [1]
         return wider
 
     def column(self, words: Numbers) -> Column:

@@ -148,8 +148,7 @@ class States:
             return False
         if self._widens and self._numbers and self._numbers.kind != kind:
             kind, numbers = _rescaled(numbers, kind, self._numbers.kind)
-        valid = values.is_valid().to_numpy(zero_copy_only=False) if values.null_count else None
-        own = self._numbers
+        own, valid = self._numbers, buffers.valid_rows(values)
         if own and own.kind == kind and own.add(slots, numbers, valid, rows):
             return True
         fresh = _Numbers(operation, kind, self._is_new)
@@ -237,9 +236,8 @@ class Gathered:
         fold, values = self._fold, self._fold.prepared(values)
         if values.null_count == len(values):
             return
-        if values.null_count:
-            valid = np.flatnonzero(values.is_valid().to_numpy(zero_copy_only=False))
-            slots, values = slots.take(valid), buffers.take(values, valid)
+        if (valid := buffers.valid_rows(values)) is not None:
+            slots, values = slots[valid], buffers.take(values, np.flatnonzero(valid))
         may_pack = isinstance(fold, Packing) and is_one_slot(slots)
         if may_pack and (pack := packed(values, self._widens)) is not None:
             self._packs.add(slots[:1], pack)
