@@ -25,7 +25,6 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.keys import ALL_BITS
 from spillmr.shuffle.packing import Texts
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.system import tuning
@@ -33,7 +32,7 @@ from spillmr.system import tuning
 _Take: TypeAlias = Callable[[Numbers], Column]
 """Some rows of the column that is being sorted."""
 _RADIX_BITS = 32
-_ONES = np.uint64(ALL_BITS)
+_PAST_A_LENGTH = ~buffers.leading_bytes(np.arange(9))
 
 
 def sort_rows(rows: Rows, runs: int | None = None, shared: int = 0) -> SortedRows:
@@ -189,13 +188,15 @@ def _sort_integers(code: Numbers, runs: int | None) -> tuple[Numbers, Numbers]:
     code -= code.min()
     bits, row_bits = int(code.max()).bit_length(), (len(code) - 1).bit_length()
     if bits <= _RADIX_BITS:
-        return _radix_sort(code.astype(np.uint32), bits)
+        moves = _radix_sort(narrow := code.astype(np.uint32), bits)
+        return moves, narrow.take(moves)
     runs = runs or len(code)
-    if runs > tuning.FEW_RUNS and _top_bits_tell(code, bits - _RADIX_BITS):
-        moves, top = _radix_sort((code >> bits - _RADIX_BITS).astype(np.uint32), _RADIX_BITS)
+    if runs > tuning.FEW_RUNS and _top_bits_tell(code, dropped := bits - _RADIX_BITS):
+        top = np.right_shift(code, dropped, out=np.empty(len(code), np.uint32), casting="unsafe")
+        moves = _radix_sort(top, _RADIX_BITS)
         ordered = code.take(moves)
         if len(wrong := np.flatnonzero(ordered[1:] < ordered[:-1])):
-            tied = _rows_holding(top, top.take(wrong))
+            tied = _rows_that_start_alike(ordered, wrong, dropped)
             some, ordered[tied] = _sort_numbered(ordered.take(tied), row_bits, "quicksort")
             moves[tied] = moves.take(tied.take(some))
         return moves, ordered
@@ -204,13 +205,13 @@ def _sort_integers(code: Numbers, runs: int | None) -> tuple[Numbers, Numbers]:
     )
 
 
-def _radix_sort(code: Numbers, bits: int) -> tuple[Numbers, Numbers]:
+def _radix_sort(code: Numbers, bits: int) -> Numbers:
     """Numpy's stable sort of 16 bits is a radix sort, and two are twice as fast as one of 64."""
     moves = code.astype(np.uint16).argsort(kind="stable")
     if bits > 16:
         upper = (code >> 16).astype(np.uint8 if bits <= 24 else np.uint16)
         moves = moves.take(upper.take(moves).argsort(kind="stable"))
-    return moves, code.take(moves)
+    return moves
 
 
 def _sort_numbered(
@@ -224,11 +225,12 @@ def _sort_numbered(
     return moves, code
 
 
-def _rows_holding(ordered: Numbers, wanted: Numbers) -> Numbers:
-    """Both are sorted."""
-    wanted = wanted[np.append(True, wanted[1:] != wanted[:-1])]
-    ends = ordered.searchsorted(wanted, "right")
-    sizes = ends - ordered.searchsorted(wanted)
+def _rows_that_start_alike(code: Numbers, rows: Numbers, dropped: int) -> Numbers:
+    """All that equal one of `rows` but for so many last bits. The rest of `code` is in order."""
+    tops = code.take(rows) >> dropped
+    tops = tops[np.append(True, tops[1:] != tops[:-1])]
+    ends = code.searchsorted(tops + 1 << dropped)
+    sizes = ends - code.searchsorted(tops << dropped)
     return np.arange(sizes.sum()) + np.repeat(ends - sizes.cumsum(), sizes)
 
 
@@ -301,7 +303,7 @@ def _next_words(
         rows = slice(start, start + tuning.ROWS_IN_CACHE)
         some = filled = buffers.unmasked_words(data, starts[rows])
         if lengths is not None:
-            padding = _ONES >> (np.maximum(lengths[rows], 0).astype(np.uint64) << 3)
+            padding = _PAST_A_LENGTH.take(lengths[rows], mode="clip")
             filled |= padding
             some = np.bitwise_xor(filled, padding, out=words[rows])
         else:
