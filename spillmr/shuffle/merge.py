@@ -119,6 +119,7 @@ def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[S
     cursors = [_Cursor(run) for run in runs]
     frontiers = SortedList(((), rank) for rank in range(len(runs)))
     lowest, bulky = b"", False
+    least, roomy = tuning.SMALLEST_MERGE_BATCH, min(batch_weight // 3, tuning.PACKED_MERGE_BATCH)
     while frontiers:
         weight, wanted = 0, batch_weight
         while frontiers and (weight < wanted or not frontiers[0][0]):
@@ -132,18 +133,17 @@ def merge(runs: list[Run], batch_weight: int, widen: bool = False) -> Iterator[S
                     frontiers.add(frontier)
                     continue
             frontiers.add((block.position(block.stop - 1), rank))
-            wanted = clamp(
-                2 * len(frontiers) * block_weight, tuning.SMALLEST_MERGE_BATCH, batch_weight
-            )
+            least = max(tuning.SMALLEST_MERGE_BATCH, roomy * block.rows.is_packed)
+            wanted = clamp(2 * len(frontiers) * block_weight, least, batch_weight)
         del block, frontier  # Or a very large row would outlive its batch.
         last = frontiers[0] if frontiers else (None, 0)
-        pieces = weight // max(len(runs) * tuning.WORTH_A_VISIT, tuning.SMALLEST_MERGE_BATCH)
+        pieces = weight // max(len(runs) * tuning.WORTH_A_VISIT, least)
         stops = _stops_before(last[0], cursors, pieces)
         if bulky and last[0] is not None:
             # A row that fills a block is its run's frontier. Cut alone, it is never copied.
             stops.append((last[0], last[1] - 1))
         for bound, bound_rank in (*stops, last):
-            yield from _cut_batch(cursors, lowest, bound, bound_rank, widen)
+            yield from _cut_batch(cursors, lowest, (bound, bound_rank), widen, roomy // 3)
             lowest = bound[0] if bound else b""
 
 
@@ -159,9 +159,14 @@ def _stops_before(
 
 
 def _cut_batch(
-    cursors: list[_Cursor], lowest: bytes, bound: Position | None, rank: int, widen: bool
+    cursors: list[_Cursor],
+    lowest: bytes,
+    stop: tuple[Position | None, int],
+    widen: bool,
+    slice_bytes: int,
 ) -> Iterable[SortedRows]:
-    """The rows before `bound`, sorted, in slices. No key that is left is below `lowest`."""
+    """The rows before a bound and a rank, sorted, in slices. No key is left below `lowest`."""
+    bound, rank = stop
     pieces: list[Rows] = []
     extremes = [lowest, bound[0] if bound else b""]
     count = sources = 0
@@ -181,7 +186,7 @@ def _cut_batch(
     pieces.clear()
     del taken  # The blocks are freed before the sort takes its own memory.
     shared = len(os.path.commonprefix([key[: tuning.LONGEST_SKIPPED_PREFIX] for key in extremes]))
-    return sort_rows(rows, sources, shared).first(count).slices()
+    return sort_rows(rows, sources, shared).first(count).slices(slice_bytes)
 
 
 class Merger(msgspec.Struct):

@@ -270,9 +270,13 @@ class SortedRows:
             return SortedRows(self.rows.slice(start, start + len(is_first)), None, is_first)
         return SortedRows(self.rows, self.positions[start:stop], is_first)
 
-    def slices(self) -> Iterator["SortedRows"]:
-        """Pieces that stay in the cache once gathered, yet are worth their fixed cost."""
-        fitting = len(self.rows) * tuning.CACHE_BYTES // max(self.rows.size, 1)
+    def slices(self, size: int = 0) -> Iterator["SortedRows"]:
+        """Pieces that stay in the cache once gathered, yet are worth their fixed cost.
+
+        Packed rows are quick to gather anyway, so theirs may have `size` bytes.
+        """
+        size = max(size * self.rows.is_packed, tuning.CACHE_BYTES)
+        fitting = len(self.rows) * size // max(self.rows.size, 1)
         pieces = max(len(self) // max(fitting, min(tuning.LEAST_SLICE_ROWS, 2 * fitting), 1), 1)
         step = -(-len(self) // pieces)
         slices = (self._slice(start, start + step) for start in range(0, len(self), step))

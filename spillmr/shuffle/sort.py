@@ -10,7 +10,8 @@ integers orders the rows; only rows that still tie go on to the next round.
     "u05"    00 101           1      "u17" (0)
     "u21"    10 001           2      "u21" (2)
 
-The few rows that tie after several rounds go to Arrow's comparison sort.
+Integers of over 32 bits are sorted by their first 32, if that leaves few to put right. The few
+rows that tie after several rounds go to Arrow's comparison sort.
 """
 
 import math
@@ -28,10 +29,12 @@ from spillmr.codec.buffers import Column, Numbers
 from spillmr.shuffle.packing import Texts
 from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.system import tuning
+from spillmr.system.units import clamp
 
 _Take: TypeAlias = Callable[[Numbers], Column]
 """Some rows of the column that is being sorted."""
 _RADIX_BITS = 32
+_WORDS_IN_A_ROUND = -(-tuning.BYTES_PER_ROUND // 8)
 _PAST_A_LENGTH = ~buffers.leading_bytes(np.arange(9))
 
 
@@ -97,14 +100,19 @@ def _refine(
         if len(rows) < tuning.FEW_ROWS:
             break
         whole = untouched and not round_number
-        begin, left, classes = starts, lengths, None
-        if not whole:
-            begin = rows * starts.step if isinstance(starts, range) else starts.take(rows)
-            left, classes = lengths.take(rows), np.cumsum(is_first[tied], dtype=np.uint64)
-        if _share_a_word(data, begin, left, depth):
+        left = lengths if whole else lengths.take(rows)
+        if _share_a_word(texts, rows, depth):
             depth = max(depth, _common_prefix(take(rows)))
         rest = left - depth if depth else left
-        moves, is_first[tied], used = _sort_round(data[depth:], begin, rest, classes, runs)
+        if whole:
+            tails, classes = Texts(data[depth:], starts, rest), None
+        else:
+            tails, classes = (
+                _tails(texts, rows, depth, rest),
+                np.cumsum(is_first[tied], dtype=np.uint64),
+            )
+        moves, is_first[tied], used = _sort_round(*tails, classes, runs)
+        del tails
         if whole:
             positions = moves
         else:
@@ -115,9 +123,44 @@ def _refine(
         unsettled = np.flatnonzero(_in_a_tie(is_first[tied]))
         unsettled = unsettled[left.take(moves.take(unsettled)) > depth]
         tied = unsettled if isinstance(tied, slice) else tied[unsettled]
-        tied = tied[_in_a_mixed_class(take, positions[tied], is_first[tied])]
+        tied = tied[
+            _in_a_mixed_class(
+                partial(_differs_past, texts, take, depth), positions[tied], is_first[tied]
+            )
+        ]
     _compare_and_sort(take, positions, is_first, tied)
     return positions
+
+
+def _starts_of(texts: Texts, rows: Numbers) -> Numbers:
+    return rows * texts.starts.step if isinstance(texts.starts, range) else texts.starts.take(rows)
+
+
+def _tails(texts: Texts, rows: Numbers, depth: int, lengths: Numbers) -> Texts:
+    """As much of these rows, from `depth` on, as a round can use.
+
+    Most of a table's records are copied in their own order and then gathered, so that the round
+    does not wait for memory at each row of each word.
+    """
+    data, starts = texts.data[depth:], texts.starts
+    if not isinstance(starts, range) or 3 * len(rows) < len(starts):
+        return Texts(data, _starts_of(texts, rows), lengths)
+    width = 8 * clamp(-(-int(lengths.max()) // 8), 1, _WORDS_IN_A_ROUND)
+    copied = buffers.records_at(data, starts, width).take(rows).view(np.uint8)
+    return Texts(copied, range(0, len(copied), width), lengths)
+
+
+def _differs_past(texts: Texts, take: _Take, depth: int, rows: Numbers) -> Numbers:
+    """Whether each row but the first differs from the one before, if they agree up to `depth`."""
+    lengths = texts.lengths.take(rows) - depth
+    if (longest := int(lengths.max())) > 8 * _WORDS_IN_A_ROUND:
+        return _differs_from_previous(take(rows))
+    data, starts, _ = _tails(texts, rows, depth, lengths)
+    differs = lengths[1:] != lengths[:-1]
+    for at in range(0, longest, 8):
+        words = buffers.unmasked_words(data[at:], starts) & buffers.leading_bytes(lengths - at)
+        differs |= words[1:] != words[:-1]
+    return differs
 
 
 def _in_a_tie(is_first: Numbers) -> Numbers:
@@ -130,23 +173,25 @@ def _differs_from_previous(column: Column) -> Numbers:
     return pc.not_equal(column[1:], column[:-1]).to_numpy(zero_copy_only=False)
 
 
-def _in_a_mixed_class(take: _Take, rows: Numbers, is_first: Numbers) -> Numbers | slice:
+def _in_a_mixed_class(
+    differ: Callable[[Numbers], Numbers], rows: Numbers, is_first: Numbers
+) -> Numbers | slice:
     """Which rows are in a class that is more than one value repeated."""
     sample = slice(len(rows) // 2, len(rows) // 2 + tuning.FEW_ROWS)
-    if len(rows) < tuning.FEW_ROWS or (_differs_from_previous(take(rows[sample])).mean() > 0.9):
+    if len(rows) < tuning.FEW_ROWS or (differ(rows[sample]) | is_first[sample][1:]).mean() > 0.9:
         return slice(None)
-    differs = _differs_from_previous(take(rows)) & ~is_first[1:]
+    differs = differ(rows) & ~is_first[1:]
     classes = np.cumsum(is_first, dtype=np.intp)
     mixed = np.zeros(classes[-1] + 1, bool)
     mixed[classes[1:][differs]] = True
     return mixed.take(classes)
 
 
-def _share_a_word(data: Numbers, starts: Numbers | range, lengths: Numbers, depth: int) -> bool:
+def _share_a_word(texts: Texts, rows: Numbers, depth: int) -> bool:
     """Whether a sample of rows agrees on the next 8 bytes, which hints at a long prefix."""
-    sample = slice(None, None, len(starts) // 16 + 1)
-    words = buffers.unmasked_words(data[depth:], starts[sample])
-    return bool(lengths[sample].min() >= depth + 8 and (words == words[0]).all())
+    sample = rows[:: len(rows) // 16 + 1]
+    words = buffers.unmasked_words(texts.data[depth:], _starts_of(texts, sample))
+    return bool(texts.lengths[sample].min() >= depth + 8 and (words == words[0]).all())
 
 
 def _common_prefix(column: Column) -> int:

@@ -204,6 +204,9 @@ MOST_PACKED_LEAVES = 16
 """Each takes a pass over all the records."""
 GATHERED_AT_ONCE = 4 * MIB
 """Of packed rows. Measured on 265,000 of 47 bytes: 22 ns each, against 26 for a tenth as many."""
+PACKED_MERGE_BATCH = 12 * MIB
+"""As a weight; a slice has a third of it in bytes. Measured on a reducer of counts and sums: 109 ns
+a row, against 149 with the batches and slices of other rows."""
 ROWS_PACKED_APART = 4096
 """Batches with fewer are joined first."""
 LONGEST_SKIPPED_PREFIX = 4 * KIB
