@@ -159,6 +159,8 @@ class Rows:
         if not self.is_packed:
             return (self.slice(*each) for each in cut_by_size(self.batch, size, size // 32))
         pieces = -(-self.weight * 32 // (size * (32 + tuning.BYTES_TO_SORT_A_ROW)))
+        if size <= tuning.SMALL_RUN_BLOCK_BYTES[1]:  # The runs may be too many for heavier ones.
+            pieces = max(pieces, -(-self.size // size))
         step = -(-len(self) // pieces) if pieces else 1
         return (self.slice(at, min(at + step, len(self))) for at in range(0, len(self), step))
 

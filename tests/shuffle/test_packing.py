@@ -110,3 +110,11 @@ def test_padding_has_no_say_in_the_order(shape):
     assert rows.is_packed or shape == "all_empty"
     found = [row for piece in sort_rows(rows).slices() for row in piece.values().to_pylist()]
     assert found == sorted(range(len(pairs)), key=pairs.__getitem__)
+
+
+def test_blocks_are_no_heavier_than_the_budget_planned():
+    for width, size in [(4, 1 << 18), (100, 1 << 18), (100, 1 << 16)]:
+        rows = Rows.packed([rows_of(pa.nulls(20_000), random.Random(1), width, width)])
+        one = rows.slice(0, 1)
+        assert max(block.weight for block in rows.blocks(size)) <= 2.5 * size + one.weight
+    assert max(block.size for block in rows.blocks(size)) <= size + one.size
