@@ -39,9 +39,14 @@ class Collector:
     give `drain` only what came from a bounded amount of input.
     """
 
-    def __init__(self, name: str, limit: int, most_pairs: int, key_columns: bool = False) -> None:
-        """The keys of a batch are a list of the very objects, unless `key_columns` is allowed."""
-        self._key_columns = key_columns
+    def __init__(
+        self, name: str, limit: int, most_pairs: int, key_columns: bool = False, seals: bool = False
+    ) -> None:
+        """The keys of a batch are a list of the very objects, unless `key_columns` is allowed.
+
+        One that `seals` may join several such batches, but cannot `truncate`.
+        """
+        self._key_columns, self._seals = key_columns, seals
         self._name, self._limit, self._most_pairs = name, limit, most_pairs
         self._pace = Pace()
         self._stride = max(limit // tuning.LIMIT_PER_STRIDE, tuning.FIRST_QUOTA)
@@ -52,7 +57,7 @@ class Collector:
         self._anchors: list[list[Any]] = []
 
     def __len__(self) -> int:
-        return len(self._held.key_lists[0])
+        return self._held.sealed.count + len(self._held)
 
     def drain(self, pairs: Iterator[Any], wary: bool = False) -> Iterator[tuple[Any, Values]]:
         """Yield each batch that fills up. What is left waits for more pairs, or for `rest`.
@@ -61,17 +66,32 @@ class Collector:
         """
         limit = self._limit
         while True:
-            start = len(self)
+            start = len(self._held)
             stop = min(start + self._stride, self._pace.quota)
             self._fill(islice(pairs, stop - start))
-            count = len(self)
+            count = len(self._held)
             self._estimate_keys(start, count)
             if wary and count > start:
                 self._key_size = 2 * limit + 1
-            if count == self._pace.quota or self.size > limit or self._key_size > 2 * limit:
+            if self._is_full(count):
                 yield from self.rest()
             elif count < stop:
                 return
+
+    def _is_full(self, count: int) -> bool:
+        """Sealing the pairs that are held may make room."""
+        if count < tuning.SEALED_AT_ONCE or not self._seal():
+            is_heavy = self.size > self._limit or self._key_size > 2 * self._limit
+            return is_heavy or count == self._pace.quota
+        sealed = self._held.sealed
+        return sealed.size > self._limit or sealed.count > tuning.SEALED_BATCHES * self._pace.quota
+
+    def _seal(self) -> bool:
+        is_light = self.size <= self._limit and self._key_size <= self._limit
+        if not (self._seals and is_light and self._held.sealed.add(self._held.lists)):
+            return False
+        self.size = self._key_size = 0
+        return True
 
     def _fill(self, pairs: Iterator[Any]) -> None:
         misfit = self._held.fill(pairs, self, self._limit)
@@ -89,6 +109,10 @@ class Collector:
             self._key_size += step * sum(map(rough_size, keys[start + self._turn % step :: step]))
 
     def rest(self) -> Iterator[tuple[Any, Values]]:
+        if self._held.sealed.count:
+            if len(self._held):
+                self._seal()
+            yield self._held.sealed.take()
         if not len(self):
             self.size = self._key_size = 0
         elif max(self.size, self._key_size) > 2 * self._limit:
@@ -103,10 +127,10 @@ class Collector:
             del each[count:]
 
     def _take(self) -> tuple[Any, Any]:
-        held, step = self._held, len(self) // 8 + 1
+        held, step = self._held, len(self._held) // 8 + 1
         samples = [each[::step] for each in held.lists]
         # Batches are sized by their Python objects, which later passes want to find in the cache.
-        fitting = self._limit * len(samples[0]) // sum(map(rough_size, chain(*samples)))
+        fitting = 2 * self._limit * len(samples[0]) // sum(map(rough_size, chain(*samples)))
         self._pace.finished(clamp(fitting, 1, self._most_pairs))
         # Python gives back an arena once it is empty, and the next batch would fault it in again.
         self._anchors = samples if len(held) > tuning.FEW_VALUES else []

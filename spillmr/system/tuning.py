@@ -59,7 +59,7 @@ BYTES_TO_KEEP_A_FILE = 512
 LEAST_SHARE = 36 * MIB
 COLUMNAR_INPUT_BLOCK = 2 * MIB
 INPUT_BLOCK = 128 * KIB
-JSON_INPUT_BLOCK = 32 * KIB
+JSON_INPUT_BLOCK = 64 * KIB
 PYTHON_BATCH = MIB
 STAGED_PAIRS = 32 * MIB
 LONG_LIST = 8 * MIB
@@ -118,6 +118,11 @@ FIRST_QUOTA = 16
 """Pairs in the first batch that is collected, before anything is known of their size."""
 SLOW_BATCH_SECONDS = 0.1
 """Batches that take longer stop growing, because progress is reported between them."""
+SEALED_AT_ONCE = 1024
+"""Pairs, at least. Measured on pairs of three texts and a number, a map task then takes 1,500 ns
+for each, against 1,660 with batches of 8,500 as objects and 1,750 with 4,300."""
+SEALED_BATCHES = 8
+"""The most that are joined, so that a slow mapper still reports progress."""
 KEYS_MEASURED = 4
 """In each stride of pairs."""
 LIMIT_PER_STRIDE = 512

@@ -107,9 +107,8 @@ class _MapTask:
         self._job, budget, combiner = work.job, work.budget, work.stage.combiner
         # What is folded can be neither shown nor taken back.
         self._tally = None if work.sampling or work.max_errors else Tally.of(combiner, budget)
-        self._collector = Collector(
-            "mapper", budget.python_batch, tuning.MOST_COLLECTED_PAIRS, key_columns=True
-        )
+        limits = budget.python_batch, tuning.MOST_COLLECTED_PAIRS
+        self._collector = Collector("mapper", *limits, key_columns=True, seals=not work.max_errors)
         self._log = SkipLog(work.storage.scratch, work.storage.shared, work.max_errors)
         self._staging, self._emitter = staging, emitter
         self._done = self._done_before = 0.0

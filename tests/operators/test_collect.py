@@ -15,6 +15,7 @@ import pytest
 from spillmr.codec.columns import holds_pickles, to_column, to_python
 from spillmr.errors import JobError
 from spillmr.operators.collect import Collector
+from spillmr.system import tuning
 
 Point = namedtuple("Point", "x y")
 
@@ -94,6 +95,39 @@ def test_an_odd_pair_among_usual_ones_changes_nothing(shape):
         pairs[rng.randrange(16, 150)] = odd
         found = [pair for batch in collected(pairs) for pair in batch]
         assert spelt(found) == spelt(pairs), odd
+
+
+SEALABLE = [
+    ("k", 1),
+    (7, 0.5),
+    (("", "é\ud800"), (3, "page")),
+    (-0.0, {"a": "x"}),
+    ("k", Point(1, "")),
+]
+
+
+@pytest.mark.parametrize("usual", SEALABLE, ids=ascii)
+def test_sealed_pairs_come_back_in_order_around_any_that_cannot_be_sealed(usual, monkeypatch):
+    monkeypatch.setattr(tuning, "SEALED_AT_ONCE", 10)
+    rng, (key, value) = random.Random(1), usual
+    odd = [("\0", value), (2**70, value), (None, value), (Text("k"), 1), (key, (3, "a\0"))]
+    for pair in [usual, *odd, (key, (2**70, "")), (key, [1]), (key, True), (key, "x" * 9000)]:
+        pairs = [usual] * 700
+        pairs[rng.randrange(100, 700)] = pair
+        collector, batches = Collector("mapper", 8000, 20, key_columns=True, seals=True), []
+        for start in range(0, len(pairs), 33):
+            batches += collector.drain(iter(pairs[start : start + 33]))
+            assert sum(len(keys) for keys, _ in batches) + len(collector) == min(start + 33, 700)
+        batches += collector.rest()
+        found = [each for batch in batches for each in zip(*map(to_python, batch), strict=True)]
+        assert ascii(spelt(found)) == ascii(spelt(pairs)), pair
+        assert 20 < max(len(keys) for keys, _ in batches) <= 180
+
+
+def test_a_sealed_batch_ends_at_about_its_limit():
+    collector = Collector("mapper", 1 << 17, 16_384, key_columns=True, seals=True)
+    batches = list(collector.drain((f"{n:20}", n) for n in range(50_000)))
+    assert 1 << 17 < max(29 * len(keys) for keys, _ in batches) < 1 << 18
 
 
 SHAPED = {

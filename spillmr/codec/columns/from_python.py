@@ -112,8 +112,7 @@ def _column_of_type(values: list[Any], kind: type, depth: int) -> Column | None:
         return text_column(values)
     if kind is int or kind is float:
         try:
-            packed = struct.Struct(f"{len(values)}{'q' if kind is int else 'd'}").pack(*values)
-            return pa.array(np.frombuffer(packed, kind))  # Twice as fast as `np.fromiter`.
+            return pa.array(np.frombuffer(packed_numbers(values, kind), kind))
         except struct.error:
             return None
     if kind in _ARROW_TYPES:
@@ -132,6 +131,11 @@ def _column_of_type(values: list[Any], kind: type, depth: int) -> Column | None:
     if issubclass(kind, Enum):
         return _from_members(values, kind)
     return None if kind is Pickled else _from_containers(values, kind, depth)
+
+
+def packed_numbers(values: list[Any], kind: type) -> bytes:
+    """Ints or floats, twice as fast as `np.fromiter`. Past 64 bits, raises `struct.error`."""
+    return struct.Struct(f"{len(values)}{'q' if kind is int else 'd'}").pack(*values)
 
 
 def _from_containers(values: list[Any], kind: type, depth: int) -> Column | None:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from spillmr.codec.columns import are_field_names
 from spillmr.codec.columns.classes import record_of
+from spillmr.operators.unrolled.sealed import SEALABLE
 from spillmr.operators.unrolled.shapes import (
     ANYTHING,
     DEEPEST,
@@ -31,6 +32,8 @@ def shape_of_all(values: Iterable[Any]) -> Shape:
 
 def as_key(shape: Shape) -> Shape:
     """Keys are taken apart only if they are tuples, and only once."""
+    if isinstance(shape, Scalar) and shape.kind in SEALABLE:
+        return shape
     if not isinstance(shape, Fields) or not issubclass(shape.kind, tuple):
         return Unchecked()
     return replace(

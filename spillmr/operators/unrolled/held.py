@@ -8,6 +8,7 @@ from typing import Any
 from spillmr.codec.columns import Values
 from spillmr.codec.frozen import Pickled, thaw
 from spillmr.operators.unrolled.fitting import as_key, merged, shape_of_all
+from spillmr.operators.unrolled.sealed import Sealed
 from spillmr.operators.unrolled.shapes import (
     ANYTHING,
     SCALARS,
@@ -77,6 +78,8 @@ class HeldPairs:
         self.fill = partial(self._loop, *self.lists)
         """`fill(pairs, tally, limit)` adds the values' bytes to `tally.size`, up to the limit.
         If it stops at something of another shape, it returns a list of that."""
+        self.sealed = Sealed(key, value)
+        """Pairs that came before those in the lists. Take them first."""
         self._left_at: tuple[int, Shape, Shape] | None = None
         """The first pair that another loop could not take, and that loop's shapes."""
 
@@ -91,6 +94,7 @@ class HeldPairs:
         keys, values = general.lists
         keys += self._key.objects(iter(self.key_lists), count)
         values += self._value.objects(iter(self._value_lists), count)
+        general.sealed, self.sealed.takes_more = self.sealed, False
         general._left_at = count, self._key, self._value
         return general
 

@@ -30,6 +30,7 @@ from spillmr.operators.unrolled.snapshots import TEXT
 from spillmr.system import tuning
 
 Lists = Iterator[list[Any]]
+"""The leaves' lists. `column` also takes a column in place of a `Scalar`'s."""
 DEEPEST = 3
 
 
@@ -88,6 +89,10 @@ class Shape(msgspec.Struct, frozen=True):
 
     def leaves(self) -> int:
         return 1
+
+    def kinds(self) -> list[type]:
+        """The exact type of each leaf's entries, or `object` if they have none."""
+        return [object] * self.leaves()
 
 
 class Scalars(Shape, frozen=True):
@@ -148,9 +153,13 @@ class Scalar(Shape, frozen=True):
         return next(lists)
 
     def column(self, lists: Lists, count: int) -> Values:
-        if self.kind in (int, float, bool, str, bytes):
-            return column_of_type(next(lists), self.kind)
-        return next(lists)  # Whoever writes results would only make them objects again.
+        values = next(lists)
+        if isinstance(values, list) and self.kind in (int, float, bool, str, bytes):
+            return column_of_type(values, self.kind)
+        return values  # Whoever writes results would only make the others objects again.
+
+    def kinds(self) -> list[type]:
+        return [self.kind]
 
 
 class ListOf(Shape, frozen=True):
@@ -244,6 +253,9 @@ class Fields(Shape, frozen=True):
 
     def leaves(self) -> int:
         return sum(item.leaves() for item in self.items)
+
+    def kinds(self) -> list[type]:
+        return [kind for item in self.items for kind in item.kinds()]
 
 
 class Either(Shape, frozen=True):
