@@ -7,6 +7,7 @@ with Proxy("http://127.0.0.1:8000", delay=0.05, failure_rate=0.05) as proxy:
 
 import contextlib
 import http.client
+import queue
 import random
 import socket
 import threading
@@ -21,6 +22,7 @@ FAULTS = ("throttle", "error", "drop request", "drop reply", "drop body")
 """After the last two the server has done what was asked, but the client cannot know."""
 _STATUSES = {"throttle": (503, "SlowDown"), "error": (500, "InternalError")}
 _PIECE = 1 << 20
+_THREADS = 40
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Proxy(ThreadingHTTPServer):
         self.requests: list[Request] = []
         self.choose_fault: Callable[[Request], str | None] = self._random_fault
         self._random = random.Random(seed)
+        self._connections: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(_THREADS)
 
     @property
     def downloaded(self) -> int:
@@ -58,13 +62,29 @@ class Proxy(ThreadingHTTPServer):
     def _random_fault(self, request: Request) -> str | None:
         return self._random.choice(FAULTS) if self._random.random() < self.failure_rate else None
 
+    def process_request(self, request: Any, client_address: Any) -> None:
+        if self._idle.acquire(blocking=False):
+            self._connections.put((request, client_address))
+        else:
+            super().process_request(request, client_address)
+
+    def _serve_connections(self) -> None:
+        while connection := self._connections.get():
+            self.process_request_thread(*connection)
+            self._idle.release()
+
     def __enter__(self) -> Self:
+        # A job in this process would be taken to have started any thread that is younger than it.
+        for _ in range(_THREADS):
+            threading.Thread(target=self._serve_connections, daemon=True).start()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
     def __exit__(self, *failure: Any) -> None:
         self.shutdown()
         self.server_close()
+        for _ in range(_THREADS):
+            self._connections.put(None)
 
 
 class _Handler(BaseHTTPRequestHandler):

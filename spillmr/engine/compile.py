@@ -13,6 +13,7 @@ from spillmr.inputs.chunks import SOURCE
 from spillmr.inputs.conversion.filtering import without_ruled_out
 from spillmr.inputs.formats.result import manifest_of, view_of
 from spillmr.inputs.paths import Lister
+from spillmr.inputs.prologue import escapes_in
 from spillmr.inputs.reading import TABLE_FORMATS, InputFile, Reading, StepFile
 from spillmr.inputs.schema import InputInfo, Rereading, any_has_semicolons, as_asked, reading_of
 from spillmr.job.aggregates import By, is_declared
@@ -26,7 +27,6 @@ from spillmr.operators.partitioning import Partitioning
 from spillmr.operators.reducers import Reducer
 from spillmr.results.declared import Declared
 from spillmr.results.keyless import Keyless
-from spillmr.results.own_files import escapes_of
 from spillmr.results.publishing.destination import Destination
 from spillmr.results.write.folders import folder_columns
 from spillmr.system.compression import SUFFIXES
@@ -103,8 +103,8 @@ class Compiler:
     def _listed(self, step: Step, paths: Paths) -> list[InputFile]:
         specs = self._as_asked(step.job)
         readings = {name: reading_of(name, specs[name], self.options) for name in paths}
-        found = (self.lister.files(path, readings[name]) for name in paths for path in paths[name])
-        return without_ruled_out(file for files in found for file in files) if paths else [SOURCE]
+        arguments = [(path, readings[name]) for name in paths for path in paths[name]]
+        return without_ruled_out(self.lister.files_of(arguments)) if paths else [SOURCE]
 
     def _pairs(self, before: Step, job: Job, name: str) -> InputFile:
         """The result of the step before, as the job's input of this name."""
@@ -292,7 +292,7 @@ def _escapes_in(file: InputFile) -> tuple[str, tuple[str, ...]] | None:
         is_tsv = manifest.output_format in ("tsv", "csv")  # A job gets the lines of either as TSV.
         return ("tsv", tuple(manifest.columns)) if is_tsv else None
     is_as_written = file.kind == "file" and not (file.reading.quoting or file.reading.transcodes)
-    own = escapes_of(file.location) if is_as_written else None
+    own = escapes_in(file) if is_as_written else None
     return (own.format, own.columns or ()) if own else None
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 AnyWorkspace: TypeAlias = "Workspace | RemoteWorkspace"
 _RUNS, _PARTS, _STAGED, _OWN = "runs", "parts", "staged", "own"
+_GLIMPSES = "glimpses"
 
 
 def _workspace_in(root: str, output: str | None, job: str) -> AnyWorkspace:
@@ -62,6 +63,7 @@ class Directories:
         self.own = os.path.join(self.home.path, _OWN) if is_remote else self.runs
         """For files that only one process on this machine reads."""
         self.parts = os.path.join(self._with_parts.path, _PARTS)
+        self.glimpses = os.path.join(self.home.path, _GLIMPSES)
         self.staged = os.path.join(self.home.path, _STAGED)
 
     @property
@@ -76,7 +78,7 @@ class Directories:
         """Clear what earlier runs left, or with `keep` only what no run can go on from."""
         for workspace in self.workspaces:
             workspace.keep(keep)
-            workspace.clear(*((journal.FILE_NAME, _RUNS, _PARTS) if keep else ()))
+            workspace.clear(*((journal.FILE_NAME, _RUNS, _PARTS, _GLIMPSES) if keep else ()))
         self.scratch.directory(_RUNS)
         self._with_parts.directory(_PARTS)
         if self.own != self.runs:
@@ -87,7 +89,7 @@ class Directories:
         names = set(map(os.path.basename, wanted))
         self.scratch.clear_in(_RUNS, names)
         for workspace in self.workspaces:
-            workspace.clear(journal.FILE_NAME, _RUNS, _PARTS, _OWN)
+            workspace.clear(journal.FILE_NAME, _RUNS, _PARTS, _OWN, _GLIMPSES)
             workspace.clear_in(_PARTS, names)
 
     def describe_kept(self) -> str:

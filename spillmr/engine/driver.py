@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
@@ -46,6 +45,7 @@ from spillmr.schedulers.watchdog import Watchdog
 from spillmr.shuffle.stores import InMemory, store_at
 from spillmr.system import process
 from spillmr.system.budget import default_memory
+from spillmr.system.files import file_system_of
 from spillmr.system.machine import peak_resident_memory
 from spillmr.system.objects import urls
 from spillmr.tasks.sinks import Directory, File
@@ -145,7 +145,8 @@ class _Run:
             self._check_destination()
         self._attempt = destination.attempt() if destination else Attempt(None)
         self._stack.enter_context(self._attempt.recorded())
-        self._compile([os.path.realpath(each.path) for each in self._directories.workspaces])
+        own = [file_system_of(each.path).resolve(each.path) for each in directories.workspaces]
+        self._compile(own, directories.glimpses if options.keeps_work else None)
         self._make_ready()
         if destination and self._kept.is_published(destination.path):
             self._reporter.log("nothing has changed; the result stands")
@@ -168,7 +169,7 @@ class _Run:
         if self._destination:
             self._destination.check(self._options.overwrite)
 
-    def _compile(self, own_folders: list[str]) -> None:
+    def _compile(self, own_folders: list[str], glimpses: str | None = None) -> None:
         request, options, destination = self._request, self._options, self._destination
         paths = paths_for(self._steps, request.inputs)
         choice = "sequential" if options.sample else options.scheduler
@@ -179,12 +180,20 @@ class _Run:
         workers = scheduler.workers(options.workers)
         has_one_share = choice == "sequential" or "://" in str(choice)  # As each Dask worker has.
         self._memory = options.memory or default_memory(1 if has_one_share else workers)
-        lister = Lister(options.recursive, destination.path if destination else None, own_folders)
+        lister = Lister(
+            options.recursive, destination.path if destination else None, own_folders, glimpses
+        )
         compiler = Compiler(options, lister, destination, workers, request.durable, self._observed)
-        self._plan: Plan = compiler.compile(self._steps, paths)
+        with lister:
+            self._plan: Plan = compiler.compile(self._steps, paths)
         self._files = self._plan.files
         held = peak_resident_memory() if request.own_process else 0
         budget = scheduler.budget(self._memory, workers, len(self._files), held)
+        budget = budget.with_requests(
+            self._memory,
+            downloads=any(urls.is_url(path) for _, path in request.inputs),
+            uploads=urls.is_url(options.output or "") or urls.is_url(options.scratch or ""),
+        )
         if options.keeps_work:
             budget = with_room_for_kept_work(budget, self._memory, len(self._files))
         self._spill_limit = None
@@ -201,6 +210,9 @@ class _Run:
             request.on_delivering()
         self._kept = self._stack.enter_context(self._open_kept_work())
         inputs = [file.location for file in self._files if file.is_stored]
+        inputs = [
+            path for path in inputs if not path.startswith(urls.WEB)
+        ]  # Those lack their keys.
         some_inputs = inputs[:: len(inputs) // 100 + 1]
         self._scheduler.check_sees([directories.runs, directories.parts], some_inputs)
         jobs = [stage.job for stage in plan.stages]

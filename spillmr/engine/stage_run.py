@@ -33,6 +33,7 @@ from spillmr.shuffle.runs import Spill
 from spillmr.system import fs, tuning
 from spillmr.system.machine import memory_limit
 from spillmr.system.units import KIB, MIB, clamp
+from spillmr.tasks.ahead import addresses_of
 from spillmr.tasks.emit import check_fits_in_memory
 from spillmr.tasks.map import MapWork, StepOutput
 from spillmr.tasks.merging_map import MergingMapWork, has_short_runs
@@ -132,6 +133,7 @@ class StageRun:
             spill_limit=context.spill_limit,
             sampling=sampling,
             keeps_samples=stage.number == 0 and context.keeps_samples,
+            addresses=addresses_of(stage.files),
         )
         phase = context.phase(
             f"{stage.label}map",

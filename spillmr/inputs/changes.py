@@ -7,6 +7,8 @@ stands, nothing has changed. Once it moves, the sample decides:
     it agrees, in a longer file  grown
     it agrees, at the same size  a new mode or owner, if the file system says so; else touched or
                                  edited, which only a sample of the whole file can tell
+
+An object needs none of that: it cannot grow, and a read of it fails unless it has its listed ETag.
 """
 
 import contextlib
@@ -16,7 +18,7 @@ from collections.abc import Iterable
 from xxhash import xxh3_64_intdigest
 
 from spillmr.errors import InputError
-from spillmr.inputs.reading import InputFile
+from spillmr.inputs.reading import InputFile, ObjectFile
 from spillmr.system.files import OpenFile, Status, file_system_of
 from spillmr.system.units import KIB, MIB
 
@@ -90,11 +92,18 @@ class ChangeGuard:
         return self._opened.read_at(self._file.size, 1) if self._has_grown else b""
 
 
+def guard_of(file: InputFile, opened: OpenFile) -> ChangeGuard | None:
+    return ChangeGuard(file, opened) if file.version and not isinstance(file, ObjectFile) else None
+
+
 def changed(file: InputFile, how: str) -> InputError:
     return InputError(f"{file.path} was {how} while the job was running")
 
 
 def is_as_listed(file: InputFile) -> bool:
+    """Whether what has been read of it is the version that was listed."""
+    if isinstance(file, ObjectFile):
+        return True
     try:
         return file_system_of(file.location).status(file.location).version == file.version
     except OSError:
@@ -103,7 +112,11 @@ def is_as_listed(file: InputFile) -> bool:
 
 def check_unchanged(files: Iterable[InputFile]) -> None:
     """A last look at inputs that have been read. One that is simply gone by now does no harm."""
+    objects = []
     for file in files:
+        if isinstance(file, ObjectFile):
+            objects.append(file)
+            continue
         if file.kind != "file":
             continue
         system = file_system_of(location := file.location)
@@ -114,3 +127,9 @@ def check_unchanged(files: Iterable[InputFile]) -> None:
                 raise changed(file, "replaced")
             with system.open(location) as opened:
                 ChangeGuard(file, opened).check()
+    if objects:
+        from spillmr.system.objects.fetching import replaced_among
+
+        named = [file.listed for file in objects if file.was_named]
+        for url in replaced_among(named, [file.listed for file in objects if not file.was_named]):
+            raise changed(next(file for file in objects if file.path == url), "replaced")

@@ -44,13 +44,18 @@ def counting_from(file: InputFile, before: int, unit: str) -> Callable[[int], Pl
 
 def numbers_in_file(places: Sequence[Place]) -> list[int]:
     """Each place's number from the start of its file, reading each file once."""
-    offsets: dict[str, set[int]] = defaultdict(set)
-    files = {place.file.path: place.file for place in places}
+    offsets: dict[tuple[str, int], set[int]] = defaultdict(set)
+    files = {_key(place): place.file for place in places}
     for place in places:
         if place.offset:
-            offsets[place.file.path].add(place.offset)
-    before = {path: _lines_before(files[path], sorted(wanted)) for path, wanted in offsets.items()}
-    return [p.number + (before[p.file.path][p.offset] if p.offset else 0) for p in places]
+            offsets[_key(place)].add(place.offset)
+    before = {key: _lines_before(files[key], sorted(wanted)) for key, wanted in offsets.items()}
+    return [p.number + (before[_key(p)][p.offset] if p.offset else 0) for p in places]
+
+
+def _key(place: Place) -> tuple[str, int]:
+    """URLs that differ only in their queries have one path."""
+    return place.file.path, place.file.version
 
 
 def _lines_before(file: InputFile, offsets: list[int]) -> dict[int, int]:

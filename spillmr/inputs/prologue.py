@@ -13,7 +13,7 @@ from spillmr.inputs.delimited import header
 from spillmr.inputs.delimited.dialect import LONGEST_HEADER, MOST_COLUMNS, TAB, Dialect
 from spillmr.inputs.delimited.quotes import csv_grammar
 from spillmr.inputs.delimited.rows import QuoteError, cells_of
-from spillmr.inputs.reading import InputFile
+from spillmr.inputs.reading import InputFile, ObjectFile
 from spillmr.inputs.streams import Stream
 from spillmr.job.names import Names, fold_name
 from spillmr.results.own_files import OwnFile, escapes_of, unescape
@@ -112,9 +112,13 @@ def as_spillmr_wrote_it(file: InputFile) -> OwnFile | None:
     reading = file.reading
     if reading.format not in ("csv", "tsv") or file.kind != "file" or reading.skip_lines:
         return None
-    own = None if reading.quoting or reading.transcodes else escapes_of(file.location)
+    own = None if reading.quoting or reading.transcodes else escapes_in(file)
     fits = own and reading.delimiter in (None, "\t" if own.format == "tsv" else ",")
     return own if fits else None
+
+
+def escapes_in(file: InputFile) -> OwnFile | None:
+    return escapes_of(file.location, file.note if isinstance(file, ObjectFile) else None)
 
 
 class _PrologueReader:

@@ -3,13 +3,19 @@
 import codecs
 import os
 from functools import cache, lru_cache
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import msgspec
 
 from spillmr.results.generation import Generation
-from spillmr.system.files import Version
+from spillmr.system.files import OpenFile, Version, file_system_of
+from spillmr.system.objects.urls import STORES, WEB
 
+if TYPE_CHECKING:
+    from spillmr.system.objects.fetching import Listed
+
+ROOTS = (os.sep, *STORES, *WEB)
+"""How a path begins that does not depend on the working directory."""
 LINE_FORMATS = ("lines", "text", "bytes")
 TABLE_FORMATS = ("csv", "tsv", "jsonl", "parquet")
 FORMATS = ("lines", *TABLE_FORMATS, "files", "paths", "table", "bytes", "text")
@@ -126,9 +132,13 @@ class InputFile(msgspec.Struct, gc=False):
     def location(self) -> str:
         return (
             self.path
-            if self.path.startswith(os.sep)
+            if self.path.startswith(ROOTS)
             else _prefix(self.reading.directory) + self.path
         )
+
+    def open(self) -> OpenFile:
+        """Only if it `is_stored`."""
+        return file_system_of(location := self.location).open(location)
 
     @property
     def is_stored(self) -> bool:
@@ -146,10 +156,30 @@ class InputFile(msgspec.Struct, gc=False):
         return not (is_whole or self.compression or self.reading.transcodes)
 
 
+class ObjectFile(InputFile, kw_only=True):
+    """In an object store or on the web. Its `path` has no secret, and neither has its pickle."""
+
+    listed: "Listed"
+    was_named: bool
+    """Rather than found in a folder."""
+    note: str = ""
+    """What spillmr left with it, if spillmr wrote it."""
+
+    def open(self) -> OpenFile:
+        from spillmr.system.objects.fetching import Reader
+
+        return Reader(self.listed)
+
+
 class PartFile(InputFile, kw_only=True):
     """A part of an earlier result, which is kept from removal for as long as this exists."""
 
     generation: Generation
+
+
+def version_of_remote_part(generation: Generation) -> Version:
+    """Its manifest's checksum, which covers every part, and so spares a request for each."""
+    return int.from_bytes(b"\1" + generation.success)
 
 
 class Pieces(NamedTuple):

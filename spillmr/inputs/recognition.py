@@ -10,9 +10,8 @@ from spillmr.inputs.reading import (
     compression_by_extension,
     format_by_extension,
 )
-from spillmr.inputs.signatures import SIGNATURE_BYTES, is_an_archive, signature_of
+from spillmr.inputs.signatures import is_an_archive, signature_of
 from spillmr.inputs.streams import first_bytes_of
-from spillmr.system.files import OpenFile
 from spillmr.system.units import KIB
 
 _ARCHIVE_NAME = re.compile(r"\.(?:zip|7z|tgz|tar(?:\.(?:gz|bz2|xz|zst|lz4))?|xlsx|ods)\Z", re.I)
@@ -20,11 +19,11 @@ _JSON_OBJECT = re.compile(r'[\0\ufeff]*\s*\{\s*(?:"(?:[^"\\]|\\.)*"\s*:|\}\s*$)'
 _LOOKED_AT = 4 * KIB
 
 
-def recognise(file: InputFile, opened: OpenFile) -> None:
+def recognise(file: InputFile, start: bytes) -> None:
     """Note what a stored file's signature says. It counts for more than the name does."""
     if _ARCHIVE_NAME.search(file.path[-10:]):
         raise is_an_archive(file.path)
-    found = signature_of(opened.read_at(0, SIGNATURE_BYTES), file.path)
+    found = signature_of(start, file.path)
     if found == "parquet":
         file.format = found
     else:

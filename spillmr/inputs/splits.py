@@ -96,6 +96,8 @@ def read_split(split: Split, limits: Limits) -> Iterator[Text]:
     chunk = split.chunk
     saved = chunk and InputFile(chunk.path, _AS_STORED, size=split.end)
     with Stream(saved or split.file) as stream:
+        if chunk:
+            stream.raw.will_read([(0, split.end)], tuning.UNPLANNED_READ_AHEAD)
 
         def with_progress(text: Text) -> Text:
             done = (stream.raw.position - split.start) / max(split.end - split.start, 1)

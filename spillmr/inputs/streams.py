@@ -8,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 
 from spillmr.errors import InputError, RecordTooLargeError
-from spillmr.inputs.changes import ChangeGuard, changed
+from spillmr.inputs.changes import changed, guard_of
 from spillmr.inputs.decompress import (
     LARGEST_WINDOW,
     Read,
@@ -31,9 +31,8 @@ _HOLE_IN_A_PIPE = 4 * MIB
 
 def _open(file: InputFile) -> OpenFile:
     location = "-" if file.path == "-" else file.location
-    system = file_system_of(location)
     try:
-        return system.open_pipe(location) if file.kind == "pipe" else system.open(location)
+        return file_system_of(location).open_pipe(location) if file.kind == "pipe" else file.open()
     except OSError as error:
         raise InputError(f"cannot read {file.path}: {error.strerror}") from None
 
@@ -43,7 +42,7 @@ class _StoredBytes(io.RawIOBase):
 
     def __init__(self, file: InputFile, opened: OpenFile) -> None:
         self._file, self._opened = file, opened
-        self._guard = ChangeGuard(file, opened) if file.version else None
+        self._guard = guard_of(file, opened)
         self._has_ended = False
         self.position = 0
         self.local_path, self.will_read = opened.local_path, opened.will_read

@@ -5,6 +5,9 @@
     its head           finds yesterday's files that began alike       16 KiB is read
     its records        confirm each extent of those files, in its old place
 
+An object's ETag stands for its stored bytes, where it is a hash of them. Reading an object costs as
+much as mapping it, so only a large one that has been replaced is asked for its head and records.
+
 Records come from the reader that tasks use, so an extent is confirmed only if it still begins and
 ends with a record. A file that cannot be read has no extents: its task will say what is wrong.
 """
@@ -25,7 +28,7 @@ from xxhash import xxh3_128, xxh3_128_intdigest
 from spillmr.errors import InputError, MemoryLimitError
 from spillmr.inputs.changes import is_as_listed
 from spillmr.inputs.chunks import cut_at, look_at_start
-from spillmr.inputs.reading import InputFile, changed_reading
+from spillmr.inputs.reading import ROOTS, InputFile, ObjectFile, changed_reading
 from spillmr.inputs.splits import Limits, Split, Text, read_split
 from spillmr.job.names import fold_name
 from spillmr.reuse.extents import (
@@ -41,7 +44,6 @@ from spillmr.reuse.extents import (
     no_records,
 )
 from spillmr.system import tuning
-from spillmr.system.files import file_system_of
 
 _Range: TypeAlias = tuple[int, int]
 _Found: TypeAlias = "Sequence[Extent] | list[Future[Sequence[Extent]]]"
@@ -66,7 +68,7 @@ def labels_of(files: Iterable[InputFile], sees: Callable[[str], Sees]) -> list[L
                 readings[id(reading)] = anywhere, _digest(repr(reading)), sees(reading.input_name)
             # The working directory matters only to relative paths.
             anywhere, here, seen = readings[id(reading)]
-        place = _digest(path := file.path) ^ (anywhere if path[0] == os.sep else here)
+        place = _digest(path := file.path) ^ (anywhere if path.startswith(ROOTS) else here)
         version = os.urandom(16) if file.kind == "pipe" else b"%x" % file.version
         stamp = place ^ xxh3_128_intdigest(version) & ~PLACE_MASK
         known_by = anywhere if seen == "records" else place if seen == "path" else stamp
@@ -113,7 +115,7 @@ class Finder:
         self, files: Sequence[InputFile], labels: list[Label], threads: int
     ) -> list[Sequence[Extent]]:
         """For each file, in order and without overlap. The labels learn their `stored`."""
-        if not (self._tasks or any(map(_is_packed, files))):
+        if not (self._tasks or any(_is_packed(f) or isinstance(f, ObjectFile) for f in files)):
             return [()] * len(files)
         with ThreadPoolExecutor(threads) as self._pool:
             try:
@@ -132,7 +134,12 @@ class Finder:
         if file.kind != "file" or form == "paths":
             return ()
         is_large = file.size >= tuning.FILE_WORTH_A_THREAD
-        if self._hashes_files and _is_packed(file):
+        if isinstance(file, ObjectFile):
+            if found := self._by_etag(file, label):
+                return self._chosen(file, label, found)
+            if not (is_large and label.place in self._places):
+                return ()
+        if self._hashes_files and _is_packed(file) and not isinstance(file, ObjectFile):
             look = self._by_stored_bytes
         elif not self._by_stamp or form == "parquet":
             return ()
@@ -193,11 +200,21 @@ class Finder:
                     index[key] = label.stamp, *index.get(key, ())[: tuning.MOST_ALIKE_FILES - 1]
         return index
 
+    @cached_property
+    def _places(self) -> set[int]:
+        return {label.place for label, _ in self._kept()}
+
+    def _by_etag(self, file: ObjectFile, label: Label) -> list[Extent]:
+        if not (self._hashes_files and file.listed.is_known_by_its_etag):
+            return []
+        label.stored = _digest(ascii((label.reading, file.compression, file.version)))
+        return self._by_stored.get(label.stored, [])
+
     def _by_stored_bytes(self, file: InputFile, label: Label) -> list[Extent]:
         # Where a file lies may decide its prologue, as when spillmr wrote it.
         prologue = None if is_opaque(file) else look_at_start(file, 0)[0]
         hasher = xxh3_128(ascii((label.reading, file.compression, prologue)).encode())
-        with file_system_of(file.location).open(file.location) as opened:
+        with file.open() as opened:
             for offset in range(0, file.size, step := self._limits.block):
                 if self._is_abandoned.is_set():
                     return []

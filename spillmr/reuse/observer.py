@@ -164,6 +164,8 @@ def _is_the_jobs_doing(frame: FrameType | None) -> bool:
     while frame is not None:
         code, module = frame.f_code, _module_of(frame)
         package = module.partition(".")[0]
+        if module.startswith("spillmr.system.objects."):  # Also on its own threads.
+            return False
         if package in _CHORES or _ENGINE.match(module):
             return in_a_library and package == "spillmr"
         if is_jobs_file(code.co_filename):

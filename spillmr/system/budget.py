@@ -13,6 +13,7 @@ from spillmr.system.machine import available_memory, memory_limit
 from spillmr.system.units import GIB, MIB, clamp, format_size
 
 LEAST_MEMORY = 128 * MIB
+_LEAST_WITH_REQUESTS = 192 * MIB
 LARGEST_RECORD = 512 * MIB
 _COPIES_OF_A_RECORD = 8
 
@@ -48,6 +49,18 @@ class Budget:
         if held <= memory:
             usable -= clamp(held - base, 0, usable - tuning.LEAST_SHARE)
         return cls(usable, workers, overhead).fitted()
+
+    def with_requests(self, memory: int, downloads: bool, uploads: bool) -> "Budget":
+        """Room for what a run needs if its inputs, or its output or scratch, are remote."""
+        if not (downloads or uploads):
+            return self
+        if memory < _LEAST_WITH_REQUESTS:
+            raise UsageError(f"--memory must be at least {_LEAST_WITH_REQUESTS // MIB}M with a URL")
+        usable = self.usable - tuning.REQUEST_HELPER * self.can_pool
+        usable -= downloads * min(usable // 7, self.workers * tuning.MOST_READ_AHEAD)
+        parts = uploads * (tuning.PARTS_IN_FLIGHT + 2) * tuning.UPLOAD_PART
+        overhead = self.overhead + tuning.REQUESTING_WORKER + parts
+        return replace(self, usable=usable, overhead=overhead).fitted()
 
     def fitted(self) -> "Budget":
         """No more workers than can each have a useful share."""
@@ -144,7 +157,7 @@ class Budget:
 
     @property
     def read_ahead(self) -> int:
-        """What a merge holds of runs in an object store, where it has fewer runs' blocks."""
+        """What a task holds of objects that it is about to read. A merge has fewer runs' blocks."""
         return min(self.share // 6, tuning.MERGED_BLOCKS // 2)
 
     def fan_in(self, block_weights: list[int]) -> int:

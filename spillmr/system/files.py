@@ -7,10 +7,11 @@ that another store needs only these protocols. A failure is an `OSError` that ha
 
 import io
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Literal, Protocol, Self, TypeAlias
 
 from spillmr.system.local_files import LocalFiles
+from spillmr.system.objects import urls
 
 Version: TypeAlias = int
 """Never 0. It is the same in every process, and from one run to the next."""
@@ -82,6 +83,9 @@ class FileSystem(Folder, Protocol):
     def open_pipe(self, path: str) -> OpenFile:
         """What can be read only once, from its start. `-` is standard input."""
 
+    def will_list(self, paths: Iterable[str], is_deep: bool) -> None:
+        """These folders come next; if `is_deep`, so does all that lies below them."""
+
     def snapshot(self, path: str) -> Folder:
         """A folder as it is now, even if another is published in its place. It can be pickled."""
 
@@ -101,6 +105,10 @@ def file_system_of(path: str) -> FileSystem:
     for prefix, system in MOUNTED.items():
         if path.startswith(prefix):
             return system
+    if path.startswith(urls.STORES):
+        from spillmr.system.objects.listing import ObjectFiles
+
+        return ObjectFiles.in_use()
     return LOCAL
 
 

@@ -19,7 +19,7 @@ import xxhash
 
 from spillmr.errors import DamagedError, OutputError, UsageError
 from spillmr.system import tuning
-from spillmr.system.objects.urls import is_url
+from spillmr.system.objects.urls import is_url, shown
 from spillmr.system.units import MIB
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:_-]+:/")  # One slash is all that pathl
 def refuse_url(path: str, advice: str) -> None:
     """To the system, `s3://bucket` is a folder inside one named `s3:`."""
     if _URL.match(path):
-        raise UsageError(f"{path} is a URL, but spillmr takes only local paths; {advice}")
+        raise UsageError(f"{shown(path)} is a URL that spillmr cannot use here; {advice}")
 
 
 def unique_name(prefix: str) -> str:

@@ -130,6 +130,9 @@ class LocalFiles:
     def open_pipe(self, path: str) -> _File:
         return _Pipe(os.dup(0) if path == "-" else os.open(path, os.O_RDONLY))
 
+    def will_list(self, paths: object, is_deep: bool) -> None:
+        pass
+
     def snapshot(self, path: str) -> "_Snapshot":
         return _Snapshot(path)
 

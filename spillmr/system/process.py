@@ -21,7 +21,7 @@ from spillmr.system.units import MIB
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DEFERRED = (*STOP_SIGNALS, signal.SIGALRM)
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _PR_SET_PDEATHSIG = 1
 
 BEGAN = time.time_ns()
@@ -96,6 +96,7 @@ def reuse_freed_memory(share: int) -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, min(share // 6, 32 * MIB))
         # Room for a spilled table. With a third, sorting 1 GB in 512M took twice the faults.
         libc.mallopt(_M_TRIM_THRESHOLD, min(share // 2, 512 * MIB))
+        libc.mallopt(_M_ARENA_MAX, 1)  # Or each thread that makes requests would keep as much.
 
 
 def release_freed_memory() -> None:

@@ -398,7 +398,6 @@ READ_WITHOUT_ARROW = MIB // 2
 RESULT_PAGE = 256 * KIB, MIB
 """One request of a remote result's reader: the more parts it merges, the smaller. Estimates."""
 RESULT_READ_AHEAD = 32 * MIB
-RESULT_READ_AHEAD_IN_A_TASK = 6 * MIB
 RESULT_MERGE_BYTES = 32 * MIB
 BLOCKS_PARSED_AHEAD = 16
 PARSED_PARQUET_BLOCK = 2 * MIB
@@ -436,6 +435,17 @@ REQUESTS_IN_FLIGHT = 32
 UPLOAD_PART = 5 * MIB
 """The least that S3 takes."""
 PARTS_IN_FLIGHT = 2
+REQUEST_HELPER = 24 * MIB
+"""Its PSS was 16 MiB, and it holds what the main process reads ahead."""
+REQUESTING_WORKER = 8 * MIB
+"""obstore's threads and connections."""
+MOST_READ_AHEAD = 64 * MIB
+"""Of a map task's input."""
+RANGES_IN_FLIGHT = 8
+"""What may be read ahead is cut in so many requests, as one connection gives under 100 MB/s."""
+RANGE_BYTES = 256 * KIB, 8 * MIB
+UNPLANNED_READ_AHEAD = 8 * MIB
+"""For a reader that did not say what it would read."""
 LOCK_EXPIRY_SECONDS = 60.0
 """Of silence. An estimate: longer than a request with all its retries, and short to wait out."""
 HEARTBEATS_IN_A_LOCKS_LIFE = 6

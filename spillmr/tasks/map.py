@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby, repeat, starmap
 from operator import length_hint
@@ -39,6 +39,7 @@ from spillmr.shuffle.spiller import Spiller, TableSizes
 from spillmr.system import tuning
 from spillmr.system.machine import high_water
 from spillmr.system.units import KIB, format_size
+from spillmr.tasks.ahead import Addresses, reading_ahead
 from spillmr.tasks.emit import Emitter
 from spillmr.tasks.replay import SampleTaker
 from spillmr.tasks.sampling import Sampling
@@ -67,11 +68,13 @@ class MapWork(Work):
     """What a task's spills may hold when they are kept in memory."""
     sampling: Sampling | None = None
     keeps_samples: bool = False
+    addresses: Addresses = field(default_factory=list, repr=False)
 
     def run(self, task: Task, report: Report, progress: Progress) -> None:
         sampler = SampleTaker(self.stage) if self.keeps_samples and task.key else None
         staging = Staging(self.storage.scratch, self.budget.staged)
-        with closing(staging), self._outlet(report) as outlet:
+        ahead = reading_ahead(task.splits, self.budget.read_ahead, self.addresses)
+        with ahead, closing(staging), self._outlet(report) as outlet:
             emitter = Emitter(self, task.name, outlet, self.sampling, self.spill_limit)
             _MapTask(self, task, report, progress, staging, emitter).run(sampler)
         if sampler:

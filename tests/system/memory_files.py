@@ -89,6 +89,9 @@ class MemoryFiles:
         split = (each.partition("/") for each in self._under(path))
         return iter({(name, "folder" if slash else "file") for name, slash, _ in split})
 
+    def will_list(self, paths, is_deep):
+        pass
+
     def snapshot(self, path):
         return MemoryFiles(dict(self.stored), path)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from itertools import repeat
 from typing import Any
 
@@ -19,10 +20,18 @@ from spillmr.inputs.conversion.kinds import field_at
 from spillmr.inputs.formats.lines import line_batch
 from spillmr.inputs.places import Place, counting_from
 from spillmr.inputs.prologue import Prologue
-from spillmr.inputs.reading import TABLE_FORMATS, InputFile, PartFile, Reading, StepFile
+from spillmr.inputs.reading import (
+    TABLE_FORMATS,
+    InputFile,
+    PartFile,
+    Reading,
+    StepFile,
+    version_of_remote_part,
+)
 from spillmr.inputs.splits import Split, Text, valid_texts
 from spillmr.job.names import Names
 from spillmr.results.formats import LINES
+from spillmr.results.generation import Generation, RemoteGeneration, Scan
 from spillmr.results.manifest import Manifest, Part, parts_by_name
 from spillmr.results.read.columnar import block_pairs
 from spillmr.results.read.part import PartReader
@@ -31,7 +40,9 @@ from spillmr.results.stored import store
 from spillmr.results.survey import Columns
 from spillmr.results.table import ABSENT, Field, Table
 from spillmr.results.write.writer import render
-from spillmr.system import tuning
+
+_scanning: ContextVar[dict[str, Generation] | None] = ContextVar("scanning", default=None)
+"""By their locations."""
 
 
 def manifest_of(file: InputFile) -> Manifest:
@@ -42,11 +53,37 @@ def _described(file: InputFile) -> tuple[Manifest, Part]:
     assert isinstance(file, PartFile)
     generation, name = file.generation, file.path[len(file.generation.path_of("")) :]
     with contextlib.suppress(OSError):
-        if generation.folder.status(name).change_since(file.version) != "replaced":
+        if is_a_remote_part(file):
+            manifest, parts = parts_by_name(generation)
+            if version_of_remote_part(generation) == file.version:
+                return manifest, parts[name]
+        elif generation.folder.status(name).change_since(file.version) != "replaced":
             manifest, parts = parts_by_name(generation)
             if name in parts:
                 return manifest, parts[name]
     raise InputError(f"{file.path} was replaced while the job was running")
+
+
+def is_a_remote_part(file: InputFile) -> bool:
+    return isinstance(file, PartFile) and isinstance(file.generation, RemoteGeneration)
+
+
+@contextlib.contextmanager
+def scanning(splits: list[Split], room: int) -> Iterator[None]:
+    """These splits of remote parts will be read meanwhile, so their pages are fetched ahead."""
+    scans: dict[str, tuple[Generation, Scan, Scan]] = {}
+    for split in splits:
+        assert isinstance(split.file, PartFile)
+        generation, part = split.file.generation, _described(split.file)[1]
+        _, indexes, parts = scans.setdefault(generation.location, (generation, {}, {}))
+        indexes[part.index_name] = range(part.index.offset + part.index.size)
+        parts[part.name] = range(split.start, split.end)
+    each = room // len(scans)
+    before = _scanning.set({at: g.scanning(i, p, 1, each) for at, (g, i, p) in scans.items()})
+    try:
+        yield
+    finally:
+        _scanning.reset(before)
 
 
 def result_schema(file: InputFile) -> dict[str, pa.DataType]:
@@ -63,8 +100,7 @@ def result_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
     file, (manifest, part) = split.file, _described(split.file)
     assert isinstance(file, PartFile)
     for_tables = view_of(file.reading, request.columnar) != "pairs"
-    mine, room = {part.name: range(split.start, split.end)}, tuning.RESULT_READ_AHEAD_IN_A_TASK
-    generation = file.generation.scanning({}, mine, 1, room)
+    generation = (_scanning.get() or {}).get(file.generation.location, file.generation)
     reader, before = PartReader(generation, manifest, part, for_tables=for_tables), 0
     for number, block in enumerate(reader.blocks):
         if split.start <= block.data.offset < split.end:

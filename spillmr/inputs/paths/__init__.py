@@ -1,10 +1,14 @@
 """From the arguments a user gives to the input files, in input order."""
 
+import contextlib
 import glob
 import os
 import re
 import sys
 from collections.abc import Hashable, Iterator
+from functools import cached_property
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, Self
 
 from spillmr.errors import InputError, UsageError
 from spillmr.inputs.changes import Sampler
@@ -13,17 +17,24 @@ from spillmr.inputs.paths.globs import SKIPPED_PREFIXES, expand, fixed_prefix
 from spillmr.inputs.reading import (
     FrameFile,
     InputFile,
+    ObjectFile,
     PartFile,
     Reading,
     SavedFrame,
     changed_reading,
+    version_of_remote_part,
 )
 from spillmr.inputs.recognition import format_to_read, recognise
+from spillmr.inputs.signatures import SIGNATURE_BYTES
 from spillmr.results.generation import generation_at
-from spillmr.results.manifest import is_result, read_manifest
+from spillmr.results.manifest import MANIFEST, is_result, read_manifest
 from spillmr.results.publishing.destination import is_marked
 from spillmr.system import fs
 from spillmr.system.files import file_system_of, kind_at
+from spillmr.system.objects.urls import STORES, WEB, is_url, shown
+
+if TYPE_CHECKING:
+    from spillmr.inputs.paths.remote import RemoteInputs
 
 _DIGITS = re.compile(r"[0-9]+")
 _READ_AS_PIPES = ("/dev/std", "/dev/fd/", "/proc/")
@@ -43,7 +54,11 @@ def _by_length(match: re.Match[str]) -> str:
 class Lister:
     """Lists input files, keeping clear of the run's own output and scratch."""
 
-    def __init__(self, recursive: bool, output: str | None, scratch: list[str]) -> None:
+    def __init__(
+        self, recursive: bool, output: str | None, scratch: list[str], glimpses: str | None = None
+    ) -> None:
+        """What is read of objects meanwhile is kept in the file `glimpses`, for the next run."""
+        self._glimpses, self._stack = glimpses, contextlib.ExitStack()
         self._recursive = recursive
         self._output = output
         self._own = [*scratch, *([output] if output else [])]
@@ -52,20 +67,40 @@ class Lister:
         self._sampler = Sampler()
         self._versioned = VersionedTables()
 
-    def files(self, argument: str, reading: Reading) -> list[InputFile]:
-        try:
-            if isinstance(argument, SavedFrame):
-                return [self._frame(argument, reading)]
-            return self._in_their_tables(self._files(argument, reading), argument)
-        except OSError as error:
-            name, cause = error.filename or argument, error.strerror
-            target = file_system_of(name).link_target(name)
-            if target and isinstance(error, FileNotFoundError):
-                cause = f"it is a link to {target}, which is missing"
-            raise InputError(f"cannot read {name}: {cause}") from None
+    def __enter__(self) -> Self:
+        """It must be entered to list a URL, and stay so while headers and footers are read."""
+        return self
 
-    def _in_their_tables(self, files: list[InputFile], argument: str) -> list[InputFile]:
-        """Each file with the columns that its folders below the argument give it."""
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
+
+    @cached_property
+    def _remote(self) -> "RemoteInputs":
+        from spillmr.inputs.paths.remote import RemoteInputs
+
+        self._stack.enter_context((remote := RemoteInputs(self._glimpses)).glimpsed())
+        return remote
+
+    def files(self, argument: str, reading: Reading) -> list[InputFile]:
+        return self.files_of([(argument, reading)])
+
+    def files_of(self, arguments: list[tuple[str, Reading]]) -> list[InputFile]:
+        remote = [each for each, _ in arguments if is_url(each) and type(each) is not SavedFrame]
+        with self._remote.listing(remote) if remote else contextlib.nullcontext():
+            found = list(starmap(self._files, arguments))
+            if remote:
+                self._remote.recognise()
+                objects = (f for files in found for f in files if isinstance(f, ObjectFile))
+                parquet = (f for f in objects if f.format == "parquet" and not f.listed.address)
+                self._versioned.expect(file.path for file in parquet if file.was_named)
+            for (argument, _), files in zip(arguments, found, strict=True):
+                if not (isinstance(argument, SavedFrame) or argument.startswith(WEB)):
+                    with _explained(argument):
+                        self._put_in_their_tables(files, argument)
+        return [_resolved(file) for files in found for file in files]
+
+    def _put_in_their_tables(self, files: list[InputFile], argument: str) -> None:
+        """Give each file the columns that its folders below the argument give it."""
         ignored = depth_of(argument if kind_at(argument) else fixed_prefix(argument))
         for file in files:
             if file.format == "parquet" and file.kind == "file":
@@ -74,17 +109,24 @@ class Lister:
             path = file.generation.path_of("") if isinstance(file, PartFile) else file.path
             if "=" in path and (found := partition_of(os.path.dirname(path), ignored)):
                 file.reading = changed_reading(file.reading, partition=found)
-        return files
 
     def _files(self, argument: str, reading: Reading) -> list[InputFile]:
+        with _explained(argument):
+            if isinstance(argument, SavedFrame):
+                return [self._frame(argument, reading)]
+            if argument.startswith(WEB):
+                return [self._remote.on_the_web(argument, reading)]
+            return self._at(argument, reading)
+
+    def _at(self, argument: str, reading: Reading) -> list[InputFile]:
         if argument in ("-", "/dev/stdin") and sys.__stdin__ is None:
             # By now, its descriptor may belong to a file of ours.
             raise InputError("cannot read standard input: it is closed")
         if argument == "-":
             return [_pipe(argument, reading)]
         is_there = kind_at(argument) or file_system_of(argument).link_target(argument)
-        if "://" in argument or not is_there:
-            fs.refuse_url(argument, "download or mount it, or pipe it in")
+        if ("://" in argument or not is_there) and not is_url(argument):
+            fs.refuse_url(argument, f"an input's URL begins with {', '.join(STORES + WEB)}")
         if is_there or not glob.has_magic(argument):
             return self._one_path(argument, reading)
         found = [
@@ -103,7 +145,7 @@ class Lister:
         if self._output and fs.is_inside(system.resolve(path), self._output):
             raise self._is_output(path)
         found = list(self._named(path, reading))
-        if not found and not is_result(path):
+        if not found and not _is_result(path):
             kinds = (kind_at(os.path.join(path, name)) for name, _ in system.entries(path))
             has_unread_folders = not self._recursive and "folder" in kinds
             hint = "; --recursive reads its subfolders" if has_unread_folders else ""
@@ -126,7 +168,7 @@ class Lister:
             yield self._file(path, reading)
         elif status.kind != "folder":
             yield _pipe(path, reading)
-        elif is_result(path):
+        elif _is_result(path):
             yield from self._parts(path, reading)
         else:
             yield from self._directory(path, reading, {status.identity})
@@ -147,6 +189,8 @@ class Lister:
         is_partitioned = any(map(is_partition, names)) and not any(
             _holds_data(prefix + name) for name in names if name != self._output_file_name
         )
+        if self._recursive or is_partitioned:
+            system.will_list([directory], is_deep=True)
         for name in sorted(names, key=natural_order):
             path = prefix + name
             descends = is_inner or (is_partitioned and is_partition(name))
@@ -158,7 +202,7 @@ class Lister:
                 yield self._file(path, reading)
             elif not (self._recursive or descends):
                 continue
-            elif is_result(path):
+            elif _is_result(path):
                 yield from self._parts(path, reading)
             elif status.kind == "folder" and status.identity not in above:
                 yield from self._directory(path, reading, above | {status.identity}, descends)
@@ -167,14 +211,15 @@ class Lister:
         manifest = read_manifest(generation := generation_at(directory))
         if manifest.output_format == "null":
             raise InputError(f"{directory} holds no records: its output format was null")
+        shared = version_of_remote_part(generation) if is_url(directory) else 0
         for part in manifest.parts:
             path = generation.path_of(part.name)
             try:
-                version = generation.folder.status(part.name).version
+                version = shared or generation.folder.status(part.name).version
             except OSError as error:
                 raise OSError(error.errno, error.strerror, path) from None
             file = PartFile(path, given, "part", part.bytes, version, generation=generation)
-            yield _resolved(file)
+            yield file
 
     def _frame(self, saved: SavedFrame, reading: Reading) -> InputFile:
         if reading.format in ("files", "paths"):
@@ -184,16 +229,36 @@ class Lister:
             status = opened.status()
             file.size, file.version, file.format = status.size, status.version, "parquet"
             self._sampler.take(file, opened)
-        return _resolved(file)
+        return file
 
     def _file(self, path: str, reading: Reading) -> InputFile:
+        if path.startswith(STORES):
+            return self._remote.in_a_store(path, reading)
         with file_system_of(path).open(path) as opened:
             status = opened.status()
             file = InputFile(path, reading, "file", status.size, status.version)
             self._sampler.take(file, opened)
             if reading.format != "paths":
-                recognise(file, opened)
-        return _resolved(file)
+                recognise(file, opened.read_at(0, SIGNATURE_BYTES))
+        return file
+
+
+@contextlib.contextmanager
+def _explained(argument: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        name, cause = error.filename or shown(argument), error.strerror or error
+        target = file_system_of(name).link_target(name)
+        if target and isinstance(error, FileNotFoundError):
+            cause = f"it is a link to {target}, which is missing"
+        raise InputError(f"cannot read {name}: {cause}") from None
+
+
+def _is_result(path: str) -> bool:
+    """In a store, the listing spares a request for most folders."""
+    signs = (kind_at(os.path.join(path, name)) for name in ("_spillmr", MANIFEST))
+    return (not is_url(path) or any(signs)) and is_result(path)
 
 
 def _holds_data(path: str) -> bool:
@@ -204,7 +269,7 @@ def _holds_data(path: str) -> bool:
 def _pipe(path: str, reading: Reading) -> InputFile:
     if reading.format == "paths":
         raise UsageError(f"{path} is a pipe, but this job is given the paths of files")
-    return _resolved(InputFile(path, reading, "pipe"))
+    return InputFile(path, reading, "pipe")
 
 
 def _resolved(file: InputFile) -> InputFile:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from urllib.parse import unquote
 
@@ -48,6 +49,13 @@ class VersionedTables:
         self._named: dict[str, str] = {}
         self._table_around = cache(self._find_table_around)
 
+    def expect(self, paths: Iterable[str]) -> None:
+        """Files in one file system, which will be checked."""
+        folders = dict.fromkeys(map(os.path.dirname, paths))
+        inner = [os.path.join(folder, name) for folder in folders for name in (*_LOGS, "metadata")]
+        if inner:
+            file_system_of(inner[0]).will_list(inner, is_deep=False)
+
     def check_folder(self, folder: str) -> None:
         if kind := _kind_of_table(folder):
             raise _refusal(folder, kind)
@@ -70,9 +78,9 @@ class VersionedTables:
 
 def _kind_of_table(folder: str) -> str | None:
     for name, kind in _LOGS.items():
-        if kind_at(os.path.join(folder, name)) == "folder":
+        if kind_at(os.path.join(folder, name, "")) == "folder":
             return kind
-    if kind_at(metadata := os.path.join(folder, "metadata")) == "folder":
+    if kind_at(metadata := os.path.join(folder, "metadata", "")) == "folder":
         names = (name for name, _ in file_system_of(metadata).entries(metadata))
         return "an Iceberg" if any(map(_ICEBERG_METADATA.search, names)) else None
     return None

@@ -8,6 +8,7 @@ from fnmatch import translate
 from itertools import takewhile
 
 from spillmr.system.files import FileSystem, file_system_of
+from spillmr.system.objects.urls import is_url
 
 SKIPPED_PREFIXES = (".", "_")
 """Such names, as in `.git` or `_temporary`, are not data unless they are asked for."""
@@ -19,10 +20,10 @@ def expand(pattern: str, is_own: Callable[[str], bool]) -> set[str]:
     Raises `OSError` for a folder that may hold a match and cannot be listed or searched, and for a
     broken link that may stand for such a folder.
     """
-    parts = re.split("/+", pattern.lstrip("/"))
+    start = fixed_prefix(pattern) if is_url(pattern) else "/" if pattern.startswith("/") else ""
+    parts = re.split("/+", pattern[len(start) :].lstrip("/"))
     if parts[-1] == "**":
         parts.append("*")
-    start = "/" if pattern.startswith("/") else ""
     return set(_Walk(file_system_of(pattern), is_own).matches(start, parts, frozenset()))
 
 
@@ -39,9 +40,10 @@ class _Walk:
         """`above` has the folders that `**` is inside, so that it follows no link in a circle."""
         part, rest = parts[0], parts[1:]
         if part == "**":
+            self._system.will_list([folder], is_deep=True)
             above |= {self._system.status(folder or os.curdir).identity}
             yield from self.matches(folder, rest, above)
-        for path in self._candidates(folder, part, only_folders=bool(rest)):
+        for path in self._candidates(folder, part, len(rest)):
             if not rest:
                 yield path
             elif (identity := self._folder_at(path)) is not None:
@@ -59,19 +61,22 @@ class _Walk:
             raise
         return status.identity if status.kind == "folder" and not self._is_own(path) else None
 
-    def _candidates(self, folder: str, part: str, only_folders: bool) -> list[str]:
+    def _candidates(self, folder: str, part: str, parts_left: int) -> list[str]:
         """The folder's entries that one part of a pattern matches."""
         if not glob.has_magic(part):
-            path = os.path.join(folder, part)
+            # In a store, an object may have a folder's name.
+            path = os.path.join(folder, part) + "/" * bool(parts_left and is_url(folder))
             return [path] if self._is_there(path) else []
         fits = re.compile(translate(part)).match
-        return [
-            os.path.join(folder, name)
+        kinds = {
+            os.path.join(folder, name): kind
             for name, kind in self._system.entries(folder or os.curdir)
             if (not name.startswith(SKIPPED_PREFIXES) or name[0] == part[0])
-            and fits(name)
-            and not (only_folders and kind == "file")
-        ]
+            and fits(name.removesuffix("/"))
+            and not (parts_left and kind == "file")
+        }
+        self._system.will_list((p for p in kinds if kinds[p] == "folder"), is_deep=parts_left > 1)
+        return list(kinds)
 
     def _is_there(self, path: str) -> bool:
         """A link is, even a broken one."""

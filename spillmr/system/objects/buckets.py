@@ -12,8 +12,9 @@ from typing import Any
 from spillmr.system import tuning
 from spillmr.system.objects import urls
 from spillmr.system.objects.clients import client_of
-from spillmr.system.objects.failures import UnsatisfiableRangeError, retold, retried
+from spillmr.system.objects.failures import UnsatisfiableRangeError, retold
 from spillmr.system.objects.info import ObjectInfo
+from spillmr.system.objects.retrying import retried
 
 _PAGE = 1000
 _UNORDERED = "--x-s3"
@@ -57,6 +58,17 @@ def note(url: str) -> str:
 def _get(url: str, options: dict[str, Any]) -> bytes:
     client, key = _locate(url)
     return bytes(client.get(key, options=options).bytes())
+
+
+@retried
+@retold
+def beginning(url: str, size: int, etag: str) -> tuple[bytes, str]:
+    """An object's first bytes, if any are wanted, and its note."""
+    client, key = _locate(url)
+    wanted = {"range": (0, size)} if size else {"head": True}
+    reply = client.get(key, options={"if_match": f'"{etag}"', **wanted})
+    note = reply.attributes.get(_NOTE, "")
+    return bytes(reply.bytes()) if size else b"", note
 
 
 def read(url: str, offset: int, size: int | None, etag: str | None) -> bytes:
@@ -181,6 +193,21 @@ def children(url: str) -> tuple[list[ObjectInfo], list[str]]:
     found = client.list_with_delimiter(key or None)
     objects = [_info(url, meta) for meta in found["objects"] if meta["path"] != key]
     return objects, [f"{urls.split(url)[0]}/{prefix}" for prefix in found["common_prefixes"]]
+
+
+def contents(url: str, is_deep: bool) -> tuple[list[ObjectInfo], list[str] | None]:
+    """Every object below a folder, or else as `children` if they are many and not all wanted.
+
+    One level alone is listed only where that saves requests, since it cannot be resumed.
+    """
+    objects: list[ObjectInfo] = []
+    nested, start = 0, len(url.rstrip("/")) + 1
+    for page in listing(url):
+        objects += page
+        nested += sum("/" in each.url[start:] for each in page)
+        if nested >= _PAGE // 2 and not is_deep:
+            return children(url)
+    return objects, None
 
 
 @retried

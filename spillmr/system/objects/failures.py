@@ -6,9 +6,8 @@ be signed, and the server's reply, which may quote the key or the token.
 
 import errno
 import functools
-import random
+import os
 import re
-import time
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -28,6 +27,7 @@ _NETWORK = {
     "ertificate": "the server's certificate is not trusted",
     "TimedOut": "the server did not answer in time",
 }
+_SECRET = re.compile(r"(AWS|GOOGLE|AZURE)_.*(KEY|SECRET|TOKEN).*")
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 
 
@@ -46,23 +46,6 @@ def retold(function: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[s
             is_ours = isinstance(error, OSError) and error.errno is not None
             failure = error if is_ours else _retell(error, url)
         raise failure
-
-    return call
-
-
-def retried(function: Callable[P, T]) -> Callable[P, T]:
-    """obstore gives up when a reply breaks off, if it is a listing or answers a POST."""
-
-    @functools.wraps(function)
-    def call(*arguments: P.args, **named: P.kwargs) -> T:
-        for attempt in range(tuning.REQUEST_RETRIES):
-            try:
-                return function(*arguments, **named)
-            except ConnectionResetError:
-                time.sleep(
-                    random.SystemRandom().uniform(0, tuning.FIRST_BACKOFF_SECONDS * 2**attempt)
-                )
-        return function(*arguments, **named)
 
     return call
 
@@ -90,7 +73,12 @@ def _retell(error: Exception, url: str) -> OSError:
         return OSError(errno.EIO, cause, url)
     if f"after {tuning.REQUEST_RETRIES} retries" in text:
         return OSError(errno.EIO, "the connection kept being dropped", url)
-    if "HTTP error" in text:
+    if "HTTP error" in text:  # obstore does not retry that in a listing, or in reply to a POST.
         return ConnectionResetError(errno.ECONNRESET, "the reply kept breaking off", url)
     summary = re.sub(r"\w+://\S+", "the server", text.partition("\n")[0])
+    for name, value in os.environ.items():
+        if len(value) > 3 and _SECRET.fullmatch(name):
+            summary = summary.replace(value, name)
+    if "path" in summary.lower() and "Path" in text:
+        summary += "; a key cannot have //, /./, /../ or a control character"
     return OSError(errno.EINVAL, summary, url)

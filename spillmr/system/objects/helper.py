@@ -14,7 +14,8 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any, Protocol, TypeVar
@@ -40,8 +41,14 @@ class _Helper:
         with theirs:
             # In a group of its own, since the clean-up after Ctrl-C needs it.
             command = [sys.executable, "-c", _START, *sys.path]
+            # Otherwise each of its threads would keep what it had freed.
+            variables = os.environ | {"MALLOC_ARENA_MAX": "1", "TOKIO_WORKER_THREADS": "2"}
             self._process = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, process_group=0
+                command,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env=variables,
+                process_group=0,
             )
 
     def connect(self) -> Connection:
@@ -131,6 +138,27 @@ def call(function: Callable[..., T], *arguments: Any) -> T:
     if helper := _state.helper():
         return _Call(helper, function, arguments).result()
     return function(*arguments)
+
+
+def in_turn(started: Iterable[Pending[T]], at_once: int) -> Iterator[T]:
+    """The results in order, with so many under way. `started` must be lazy."""
+    waiting: deque[Pending[T]] = deque()
+    try:
+        for pending in started:
+            waiting.append(pending)
+            if len(waiting) >= at_once:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for pending in waiting:
+            pending.cancel()
+
+
+def each(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+    """Call an importable function with each tuple of arguments, many at once."""
+    started = (start(function, *arguments) for arguments in calls)
+    return in_turn(started, tuning.REQUESTS_IN_FLIGHT)
 
 
 def converse(

@@ -6,26 +6,23 @@ is an `OSError` whose `filename` is the URL, and which holds no secret.
 
 import contextlib
 import itertools
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, Self, TypeVar
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, Self
 
 from spillmr.errors import UsageError
 from spillmr.system import tuning
 from spillmr.system.objects import helper, urls
-from spillmr.system.objects.helper import Pending
+from spillmr.system.objects.helper import Pending, each, in_turn
 from spillmr.system.objects.info import ObjectChangedError, ObjectInfo
 
 try:
-    from spillmr.system.objects import buckets
+    from spillmr.system.objects import buckets, clients
 except ModuleNotFoundError as error:
     raise UsageError(
         f"a URL needs {error.name}, which is not installed: pip install 'spillmr[cloud]'"
     ) from None
 
-__all__ = ["ObjectChangedError", "ObjectInfo"]
-
-T = TypeVar("T")
+__all__ = ["ObjectChangedError", "ObjectInfo", "buckets", "clients", "each", "in_turn"]
 
 _DELETED_AT_ONCE = 1000
 _MOST_PARTS = 10_000
@@ -50,27 +47,6 @@ def start_read(
 ) -> Pending[bytes]:
     """As `read`, without waiting. Take its `result()` once, or else `cancel()` it."""
     return helper.start(buckets.read, url, offset, size, etag)
-
-
-def in_turn(started: Iterable[Pending[T]], at_once: int) -> Iterator[T]:
-    """The results in order, with so many under way. `started` must be lazy."""
-    waiting: deque[Pending[T]] = deque()
-    try:
-        for pending in started:
-            waiting.append(pending)
-            if len(waiting) >= at_once:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        for pending in waiting:
-            pending.cancel()
-
-
-def each(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-    """Call an importable function, such as `head`, with each tuple of arguments, many at once."""
-    started = (helper.start(function, *arguments) for arguments in calls)
-    return in_turn(started, tuning.REQUESTS_IN_FLIGHT)
 
 
 def put(url: str, data: Any, note: str = "") -> None:

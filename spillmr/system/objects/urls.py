@@ -6,7 +6,10 @@ STORES = ("s3://", "gs://", "az://")
 """Whatever follows the bucket is the key, letter for letter: `?`, `#` and `%` mean nothing."""
 WEB = ("https://", "http://")
 
-_WEB_PARTS = re.compile(r"(\w+://)(?:[^/?#]*@)?([^?#]*)")
+_SCHEME = r"[A-Za-z][A-Za-z0-9+.:_-]+://?"  # One slash is all that pathlib leaves.
+# A password may have a slash that nobody escaped; then what follows the colon is no port.
+_USER = r"(?:[^/?#]*@|[^/?#:\[]*:(?![0-9]*(?:[/?#]|\Z))[^@]*@)?"
+_PARTS = re.compile(f"({_SCHEME}){_USER}(.*)", re.DOTALL)
 
 
 def is_url(path: str) -> bool:
@@ -14,9 +17,10 @@ def is_url(path: str) -> bool:
 
 
 def shown(url: str) -> str:
-    """Without a user, password or query. Any other path is left as it is."""
-    parts = _WEB_PARTS.match(url) if url.startswith(WEB) else None
-    return parts[1] + parts[2] if parts else url
+    """Without a user, password or query. What is no URL is left as it is."""
+    if not (parts := _PARTS.match(url)):
+        return url
+    return parts[1] + (parts[2] if url.startswith(STORES) else re.split("[?#]", parts[2])[0])
 
 
 def split(url: str) -> tuple[str, str]:
