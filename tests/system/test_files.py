@@ -22,8 +22,6 @@ from tests.system.memory_files import MemoryFiles
 STORE = "/no-such-disk/store"
 READERS = ["inputs/**/*.py", "results/read/*.py", "results/generation.py", "results/manifest.py"]
 IN_SCRATCH = {
-    "inputs/chunks.py": {"open"},
-    "inputs/frames/saving.py": {"pa.OSFile"},
     "inputs/formats/parquet/unpacking.py": {"tempfile.NamedTemporaryFile", "os.pread", "mmap.mmap"},
 }
 """They read back what they wrote themselves, which is neither an input nor a result."""
