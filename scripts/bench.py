@@ -24,6 +24,7 @@ from benchmark.measure import RunError
 from benchmark.peers import roster
 from benchmark.suites import (
     ceiling,
+    cloud,
     cores,
     cron,
     headline,
@@ -43,6 +44,7 @@ SUITES = {
     "large": headline.LARGE,
     "memory": memory.WORKLOADS + ceiling.WORKLOADS,
     "cores": cores.WORKLOADS,
+    "cloud": cloud.WORKLOADS,
     "cron": cron.WORKLOADS,
     "inspect": inspection.WORKLOADS,
     "types": types.WORKLOADS,
