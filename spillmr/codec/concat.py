@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from spillmr.codec.buffers import Column
+from spillmr.codec.casts import checked_cast
 from spillmr.codec.columns import PICKLED, fields_of, is_dicts, is_tuples, pickled_column, to_python
 from spillmr.codec.columns.decimals import widest_decimal
 from spillmr.codec.columns.layout import (
@@ -114,7 +115,7 @@ def _concat_family(columns: list[Column], widen: bool) -> Column:
         return list_column(concat(list(map(flattened, columns)), widen), lengths)
     for common in _common_types(kinds, widen):
         with contextlib.suppress(pa.ArrowInvalid):  # A value does not fit.
-            return pa.concat_arrays([column.cast(common) for column in columns])
+            return pa.concat_arrays([checked_cast(column, common) for column in columns])
     if all(_family(column, widen=False) == "decimal" for column in columns):
         texts = [payload_of(c) if tag_of(c) else c.cast(pa.string()) for c in columns]
         return tagged(Tag.DECIMAL, pa.concat_arrays(texts))

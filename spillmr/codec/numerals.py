@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.casts import parsed_decimals
 from spillmr.codec.columns import DECIMAL_DIGITS, Values, to_python
 from spillmr.codec.words import MOST_DIGITS, POWERS_OF_TEN, Spans, read_digits
 from spillmr.errors import BadCells, brief
@@ -196,7 +197,7 @@ class Numerals:
             is_parsed[self._wide] = True
         if len(rows := np.flatnonzero(is_parsed)):
             text = self._respelt(_as_strings(buffers.take(self._cells, rows)))
-            if (parsed := _parsed(text, kind)) is None:
+            if (parsed := parsed_decimals(text, kind)) is None:
                 return None
             words[rows] = _stored_integers(parsed)
         return from_words(words, kind, self.missing)
@@ -210,20 +211,6 @@ def _products(integers: Numbers, factors: Numbers) -> Numbers:
     top = high * factor_high + (middle >> 32) + (low * factor_high + (middle & half) >> 32)
     top -= factors & (integers >> 63).view(np.uint64)  # A negative one was taken as 2**64 more.
     return np.column_stack([bits * factors, top]).view(np.int64)
-
-
-def _parsed(text: Column, kind: pa.DataType) -> Column | None:
-    """None unless all surely fit: Arrow's parser lets some that do not wrap around."""
-    if buffers.lengths_of(text).max() > kind.precision:
-        return None
-    if pc.max(pc.abs(text.cast(pa.float64()))).as_py() >= 0.99 * 10.0 ** (
-        kind.precision - kind.scale
-    ):
-        return None
-    try:
-        return text.cast(kind)
-    except pa.ArrowInvalid:  # Such as for 0e99.
-        return None
 
 
 def _as_strings(cells: Column) -> Column:

@@ -9,12 +9,11 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
+from spillmr.codec.casts import parsed_decimals
 from spillmr.codec.cell_columns.shapes import lists_from, scalar_shape
 from spillmr.codec.cell_columns.times import parse_temporal
 from spillmr.codec.cells import escape_json, json_members, unquoted
-from spillmr.codec.columns import DECIMAL_DIGITS
 from spillmr.codec.columns.layout import present, spread
 from spillmr.codec.json_cells import json_column
 
@@ -43,8 +42,9 @@ def _parsed(text: Column, kind: pa.DataType) -> Column:
             return kind.wrap_array(pa.array(octets, kind.storage_type))
         case "bytes":
             return text.cast(kind)
-        case "decimal" if kind.byte_width != 16 or buffers.lengths_of(text).max() > DECIMAL_DIGITS:
-            return pa.array(map(Decimal, strings.to_pylist()), kind)  # Arrow's parser may wrap.
+        case "decimal":
+            quick = parsed_decimals(strings, kind) if kind.byte_width == 16 else None
+            return pa.array(map(Decimal, strings.to_pylist()), kind) if quick is None else quick
     return (strings.cast(pa.float32()) if kind == pa.float16() else strings).cast(kind)
 
 

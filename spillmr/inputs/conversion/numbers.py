@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.casts import checked_cast
 from spillmr.codec.columns import DECIMAL_DIGITS
 from spillmr.codec.numerals import EXACT, Numerals, bad_cells
 from spillmr.errors import BadCells, brief
@@ -71,7 +72,7 @@ def exact_numbers(found: Numerals, name: str, kind: pa.DataType) -> Column:
         quick = decimals
     if quick is not None:
         try:
-            return quick.cast(kind)
+            return checked_cast(quick, kind)
         except pa.ArrowInvalid:
             pass  # The cells that do not fit are found below.
     fit = _fitting_integer if pa.types.is_integer(kind) else _fitting_decimal

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers, keys
 from spillmr.codec.buffers import Column, Numbers
+from spillmr.codec.casts import checked_cast
 from spillmr.codec.columns import (
     DECIMAL_DIGITS,
     Values,
@@ -159,7 +160,7 @@ def _in_long(values: LongGroup, ranks: list[Numbers]) -> list[Column]:
     kind, wanted = values.type, [int(each[0]) for each in ranks]
 
     def plain(piece: Column) -> Numbers:
-        numbers = _plain(piece if piece.type == kind else piece.cast(kind))
+        numbers = _plain(piece if piece.type == kind else checked_cast(piece, kind))
         if numbers is None or (kind == pa.float64() and np.isnan(numbers.max())):
             raise _NotPlainError
         return numbers

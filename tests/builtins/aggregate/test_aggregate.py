@@ -35,6 +35,13 @@ def test_merging_the_reducers_rows_leaves_each_sum_its_own_decimals(reducers, tm
     assert (tmp_path / "out.tsv").read_text() == rows
 
 
+def test_a_large_number_beside_one_with_many_decimals_does_not_wrap_around():
+    large, small = 4 * 10**20, "0." + "0" * 17 + "1"
+    paths = [write("a.csv", f"k,n\na,{large}\n"), write("b.tsv", f"n\tk\n{small}\tb\n")]
+    expected = [("a", *[large] * 3), ("b", *[Decimal(small)] * 3)]
+    assert rows_of(Aggregate(by="k", sum="n", max="n", median="n"), paths) == expected
+
+
 def test_no_type_is_guessed_from_the_first_900_000_rows():
     start = "k,n\n" + "a,1\n" * 899_999
     assert rows_of(SUM, write("t.csv", start + "a,2.5\n")) == [("a", Decimal("900001.5"))]
