@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers, json_cells
 from spillmr.codec.buffers import Column
+from spillmr.codec.casts import checked_cast
 from spillmr.codec.cell_columns import in_quotes
 from spillmr.codec.columns import DECIMAL_DIGITS
 from spillmr.codec.json_cells import json_column, json_kinds
@@ -36,6 +37,7 @@ from spillmr.inputs.conversion.kinds import (
     plain_layout,
     type_name,
 )
+from spillmr.inputs.conversion.nested import CONTAINERS, nested
 from spillmr.inputs.conversion.years import check_years, is_moment
 
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), date: pa.date32()}
@@ -133,9 +135,13 @@ def _of_type(column: Column, name: str, kind: pa.DataType, notation: Notation) -
         return pa.nulls(len(column), kind)
     if is_json(kind):
         return _as_json(in_plain_layout(column))
+    if isinstance(kind, CONTAINERS):
+        return nested(
+            column, name, kind, lambda items, own: _item(items, name, own, notation.date_format)
+        )
     if _casts_exactly(column.type, kind):
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-            return column.cast(kind)
+            return checked_cast(column, kind)
     if kind == pa.string():
         return as_text(column)
     text, notation = written(column, notation)
@@ -144,6 +150,10 @@ def _of_type(column: Column, name: str, kind: pa.DataType, notation: Notation) -
     if is_number(kind):
         return numbers.exact_numbers(numbers.numerals(text, name, notation), name, kind)
     return _parsed(in_plain_layout(text), name, kind, notation)
+
+
+def _item(items: Column, name: str, kind: pa.DataType, date_format: str | None) -> Column:
+    return _of_type(in_plain_layout(items), name, kind, Notation(date_format=date_format))
 
 
 def _casts_exactly(given: pa.DataType, kind: pa.DataType) -> bool:
@@ -158,7 +168,7 @@ def _casts_exactly(given: pa.DataType, kind: pa.DataType) -> bool:
         return is_wide_float or types.is_integer(kind) or types.is_decimal(kind)
     if types.is_timestamp(kind) and (types.is_timestamp(given) or types.is_date(given)):
         return bool(kind.tz) == bool(getattr(given, "tz", None))
-    alike = (types.is_date, types.is_time, types.is_duration, types.is_nested, _is_bytes)
+    alike = (types.is_date, types.is_time, types.is_duration, _is_bytes)
     return any(is_one(given) and is_one(kind) for is_one in alike)
 
 
@@ -184,17 +194,16 @@ def _parsed(text: Column, name: str, kind: pa.DataType, notation: Notation) -> C
 
     def value_of(cell: str) -> Any:
         try:
-            if types.is_nested(kind):
-                value = json.loads(cell)
-            else:
-                value = uuid.UUID(cell).bytes if kind == pa.uuid() else cell.encode()
+            value = uuid.UUID(cell).bytes if kind == pa.uuid() else cell.encode()
             pa.array([value], stored)
         except (ValueError, TypeError, OverflowError, pa.ArrowException):
             raise UnfitError(f"cannot be read as {type_name(kind)}") from None
         return value
 
     stored = getattr(kind, "storage_type", kind)
-    if not types.is_nested(stored) and not types.is_fixed_size_binary(stored):
+    if types.is_nested(stored):
+        raise UsageError(f"column {name} cannot be read as {type_name(kind)}")
+    if not types.is_fixed_size_binary(stored):
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return text.cast(kind)
     return column_of(without_blanks(text), name, value_of, stored).cast(kind)

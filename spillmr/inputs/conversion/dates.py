@@ -55,7 +55,8 @@ _DAYS_WRITTEN = (
 )
 _DURATION = (
     r"(?:(?P<days>-?\d+) days?,? ?)?"
-    r"(?:(?P<sign>[-+])?(?P<hour>\d+):(?P<minute>\d\d):(?P<second>\d\d)(?:\.(?P<fraction>\d+))?)?"
+    r"(?:(?P<sign>[-+])?(?P<hour>\d+):(?P<minute>[0-5]\d):(?P<second>[0-5]\d)"
+    r"(?:\.(?P<fraction>\d+))?)?"
 )
 _SORTS_WRONGLY = (
     rf"(?i)^(?:\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?{_REST}|\d\d?\.\d\d?\.\d{{4}}.*"
@@ -100,7 +101,14 @@ def _patterns() -> list[re.Pattern[str]]:
 def _by_format(form: str, cell: str) -> _Moment:
     """The option is for the whole run, in which other columns or files may be in ISO 8601."""
     with contextlib.suppress(ValueError):
-        return _Moment(datetime.strptime(cell, form))
+        moment = datetime.strptime(cell, form)
+        if (
+            "%Z" in form and not moment.tzinfo
+        ):  # Python drops the name, and knows the machine's too.
+            if not re.search("(?i)utc|gmt", cell):
+                raise ValueError
+            moment = moment.replace(tzinfo=UTC)
+        return _Moment(moment)
     if _patterns()[0].fullmatch(cell) and not _has_day_second(form):
         return _by_patterns(True, cell)
     raise UnfitError(f"is not a date in the format {form}")
@@ -347,6 +355,7 @@ def durations(text: Column, name: str, kind: pa.DataType) -> Column:
             clock = ((hours * 60 + minutes) * 60 + seconds) * 10**9 + _fraction(found)
             signed = -clock if found["sign"] == "-" else clock
             return _in_units(days * 86_400 * 10**9 + signed, kind)
+        cell = re.sub(r"^PT-(?=[\d.]+S$)", "-PT", cell)  # As results spell a negative one.
         found = re.fullmatch(r"(.*?)(?:\.(?P<fraction>\d+)(S))?", cell, re.DOTALL)
         assert found
         try:

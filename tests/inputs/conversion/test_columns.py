@@ -62,7 +62,13 @@ def as_json(*texts):
             [timedelta(hours=26)] * 4 + [timedelta(hours=26, seconds=-0.5)],
         ),
         ([str(ID)], pa.uuid(), [ID]),
+        (["PT-1.5S", "-PT1.5S"], pa.duration("ms"), [timedelta(seconds=-1.5)] * 2),
         (["[1, 2]"], pa.list_(pa.int8()), [[1, 2]]),
+        (["[1.10, null]", "[]"], pa.large_list(pa.decimal128(5, 2)), [[Decimal("1.1"), None], []]),
+        (["[1, 2]"], pa.list_(pa.int8(), 2), [[1, 2]]),
+        (['[["", "a"]]'], pa.list_(pa.list_(pa.string(), 2)), [[["", "a"]]]),
+        (['{"1": "2026-03-01"}'], pa.map_("int8", "date32"), [[(1, NOON.date())]]),
+        (['{"a": 1, "c": 2}'], pa.struct({"b": "string", "a": "int8"}), [{"b": None, "a": 1}]),
     ],
 )
 def test_text_is_read_as_each_type_and_an_empty_cell_is_null(cells, kind, expected):
@@ -99,6 +105,11 @@ def test_text_is_read_as_each_type_and_an_empty_cell_is_null(cells, kind, expect
         ("2026-02-28T00:00Z", "2026-02-28", INSTANT, "has no time zone"),
         ("12:00", "25:00", pa.time64("us"), "not a time of day"),
         ("1:00:00", "soon", pa.duration("s"), "not a duration"),
+        ("1:00:00", "1:99:00", pa.duration("s"), "not a duration"),
+        ("1", "4294967297", pa.decimal32(9, 0), "does not fit"),
+        ("1", "4" + "0" * 28, pa.decimal128(38, 10), "does not fit"),
+        ("[]", '"abc"', pa.list_(pa.string()), "cannot be read as list"),
+        ("[1]", "[1, 2]", pa.list_(pa.int8(), 1), "cannot be read as fixed"),
     ],
 )
 def test_a_cell_that_fails_or_would_lose_digits_is_named(good, bad, kind, cause):
@@ -129,6 +140,20 @@ def test_a_cell_that_fails_or_would_lose_digits_is_named(good, bad, kind, cause)
             None,
             None,
         ),
+        (pa.array([2.0**62, 2.0**63]), pa.int64(), 2**62),
+        (pa.array([1, 2**32 + 1]), pa.decimal32(9, 0), 1),
+        (pa.array([Decimal(1), Decimal(-4 * 10**28)]), pa.decimal128(38, 10), 1),
+        (pa.array(["[1, 2.0]", "[1.5, 2.5]"]), pa.list_(pa.int64()), [1, 2]),
+        (pa.array(["[]", "[" * 100_000]), pa.list_(pa.int64()), []),
+        (pa.array([None, [1.0, 1.5]]), pa.list_(pa.int64()), None),
+        (pa.array([["16"], ["0x10"]]), pa.list_(pa.int64()), [16]),
+        (pa.array([{"a": 0.5}, {"a": 0.1 + 1e-12}]), pa.struct({"a": "float32"}), {"a": 0.5}),
+        (
+            pa.array([[("k", 1)], [("k", 300)]], pa.map_("string", "int64")),
+            pa.map_("string", "int8"),
+            [("k", 1)],
+        ),
+        (pa.array(['{"1": 1}', '{"": 1}']), pa.map_("int8", "int8"), [(1, 1)]),
         (as_json("1.0", "true"), int, 1),
         (as_json('"2026-03-01"', "5"), date, NOON.date()),
     ],
@@ -138,6 +163,11 @@ def test_a_stored_value_is_kept_exactly_or_is_bad(column, kind, fits):
     with pytest.raises(BadCells) as caught:
         convert(column, kind)
     assert caught.value.rows.tolist() == [1]
+
+
+def test_a_zone_that_a_date_format_reads_by_name_is_kept():
+    moments = convert(["01/03/2026 12:00 UTC"], datetime, date_format="%d/%m/%Y %H:%M %Z")
+    assert moments.to_pylist() == [NOON.replace(tzinfo=UTC)]
 
 
 def test_the_options_say_how_numbers_and_dates_are_written():
