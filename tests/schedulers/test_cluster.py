@@ -1,6 +1,5 @@
-"""A real Dask scheduler and worker processes, on the loopback interface."""
+"""Dask workers that share a directory."""
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -11,11 +10,10 @@ import pytest
 
 import spillmr
 from tests.api.support import COUNTS, TEXT, Words, write
+from tests.schedulers.clusters import running_cluster
 from tests.support import SPILLMR, cli
 
-distributed = pytest.importorskip("distributed")
-
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+pytest.importorskip("distributed")
 
 HELPER = """
     from typing import NamedTuple
@@ -59,21 +57,7 @@ JOB = """
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A client of two workers, whose current directory has none of the job's files."""
-    home = tmp_path_factory.mktemp("dask")
-    with contextlib.ExitStack() as stack:
-
-        def start(module, *arguments):
-            command = [sys.executable, "-m", f"distributed.cli.{module}", *LOOPBACK, *arguments]
-            environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(home), "PLACE": "worker"}
-            process = stack.enter_context(subprocess.Popen(command, cwd=home, env=environment))
-            stack.callback(process.kill)
-
-        listing = ["--scheduler-file", str(home / "scheduler.json")]
-        start("dask_scheduler", "--port", "0", *listing)
-        for _ in range(2):
-            start("dask_worker", "--no-nanny", "--nthreads", "2", *listing)
-        client = distributed.Client(scheduler_file=listing[1], timeout=60, set_as_default=False)
-        stack.enter_context(client).wait_for_workers(2, timeout=60)
+    with running_cluster(tmp_path_factory.mktemp("dask")) as client:
         yield client
 
 

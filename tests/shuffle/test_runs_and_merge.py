@@ -15,7 +15,7 @@ from spillmr.shuffle.merge import Merger, merge
 from spillmr.shuffle.partition import range_boundaries
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.runs import Storage
-from spillmr.shuffle.stores import InMemory, LocalDisk
+from spillmr.shuffle.stores import InMemory, InObjects, LocalDisk
 from spillmr.system import tuning
 from tests.shuffle.test_sort import SHAPES
 from tests.strategies import Crowd, byte_string_lists, crowds
@@ -175,3 +175,45 @@ def test_any_flipped_byte_or_truncation_is_a_checksum_error(storage, shape):
         with pytest.raises(DamagedError, match=path.name):
             for number in range(len(runs)):
                 as_pairs(storage.read(spill, number))
+
+
+def long_run(rows):
+    return [(b"%06d" % (n // 3), n) for n in range(rows)]
+
+
+def test_a_range_reads_only_its_own_pages_of_a_long_index(storage, monkeypatch):
+    monkeypatch.setattr(tuning, "BLOCKS_IN_A_PAGE", 4)
+    spill = storage.write([as_blocks(pairs := long_run(9000))])
+    blocks, sizes, get = storage.index(spill, 0).blocks, [], storage.store.get
+    assert sum(block.rows for block in blocks) == len(pairs)
+    edges = [b"", *(block.first_key for block in blocks[::3]), b"002999x", b"1", None]
+    for low, high in pairwise(edges):
+        wanted = [pair for pair in pairs if low <= pair[0] and (high is None or pair[0] < high)]
+        assert as_pairs(storage.read_between(spill, low, high)) == wanted
+    monkeypatch.setattr(storage.store, "get", lambda *at: sizes.append(at[2]) or get(*at))
+    assert len(as_pairs(storage.read_between(spill, b"001500", b"001501"))) == 3
+    assert sum(sizes) < (spill.size - sum(block.size for block in blocks)) * 0.7
+
+
+def test_runs_in_an_object_store_take_few_requests(bucket, proxy, tmp_path, monkeypatch):
+    def requests_for(run, pairs):
+        proxy.requests.clear()
+        assert as_pairs(run) == pairs
+        return len(proxy.requests)
+
+    monkeypatch.setattr(tuning, "SPILL_TAIL", 5000)
+    monkeypatch.setattr(tuning, "RUN_RANGE_BYTES", (20_000, 20_000))
+    storage = Storage(InObjects(bucket), str(tmp_path), 4000, True, bucket, 200_000)
+    runs = [long_run(1000), [], long_run(900), long_run(20_000)]
+    spill = storage.write(map(as_blocks, runs))
+    ranges = storage.run_sizes(spill)[3] // 20_000
+    counts = [requests_for(storage.read(spill, n), run) for n, run in enumerate(runs)]
+    assert counts[:3] == [2, 2, 2] and 3 < ranges < counts[3] <= 3 + ranges * 1.25
+    assert max(each.downloaded for each in proxy.requests) <= 20_000
+    one = storage.write([as_blocks(runs[3])])
+    assert requests_for(storage.read_between(one, b"001000", b"001200"), runs[3][3000:3600]) == 2
+    proxy.requests.clear()
+    storage.delete([spill, one])
+    assert len(proxy.requests) == 1
+    with pytest.raises(DamagedError, match="cannot read s3://"):
+        next(storage.read(one))
