@@ -42,5 +42,6 @@ class Command:
         environment, echo = {**self._setting.environment, **(variables or {})}, self._setting.echo
         if directory:
             environment["PATH"] += os.pathsep + directory
-        directory = directory or self._directory
+        # A cluster's worker may have no such directory.
+        directory = directory or next(filter(os.path.isdir, (self._directory, job.context.scratch)))
         return Filter(job, self._role, self._text, directory, environment, echo).run(chunks)

@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
-from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -19,8 +18,7 @@ import msgspec
 
 import spillmr
 from spillmr.errors import UsageError, WorkerError
-from spillmr.job.base import Job, parameters
-from spillmr.schedulers import dask_worker, shipping
+from spillmr.schedulers import carried, dask_worker, shipping
 from spillmr.schedulers.dask_worker import DaskTether
 from spillmr.schedulers.executor import OnExecutor, Runner, Submitted
 from spillmr.schedulers.late_imports import LateImports
@@ -63,6 +61,9 @@ class OnCluster(OnExecutor):
         self._threads: list[int] = list(self._client.nthreads().values())
         self._checked = self._last_saw_workers = time.monotonic()
         self._tethers: WeakValueDictionary[str, DaskTether] = WeakValueDictionary()
+        self._sender = carried.Sender(
+            lambda paths: set().union(*self.everywhere(carried.unreadable, paths))
+        )
         self._client.subscribe_topic(dask_worker.TOPIC, self._hear)
         super().__init__(self._client.get_executor(pure=False), watchdog)
 
@@ -114,9 +115,10 @@ class OnCluster(OnExecutor):
         return list(map(pickle.loads, answers.values()))
 
     def _runner(self, work: Work) -> Runner:
-        _make_paths_absolute(work.job)
+        named, prefix = carried.make_paths_absolute(work.job), work.storage.prefix
+        parcels = self._sender.parcels(named, prefix) if prefix else {}
         late = LateImports()
-        packed = shipping.pack(work, shipping.local_modules(), late.follow)
+        packed = shipping.pack(work, shipping.local_modules(), late.follow, parcels)
         self._shipped = late.uses() if work.observer else {}
         return partial(dask_worker.run_on_worker, packed, late)
 
@@ -194,11 +196,3 @@ def _a_few_urls(paths: list[str]) -> list[str]:
     """And all the local paths. Each URL is a request from every worker; so one for a bucket."""
     by_bucket = {tuple(path.split("/")[:3]): path for path in filter(is_url, paths)}
     return [*filterfalse(is_url, paths), *list(by_bucket.values())[:_URLS_CHECKED]]
-
-
-def _make_paths_absolute(job: Job) -> None:
-    """Workers have their own current directories."""
-    for field in parameters(job):
-        if field.type is Path and (value := getattr(job, field.name)):
-            paths = [Path(each).absolute() for each in (value if field.is_list else [value])]
-            vars(job)[field.name] = paths if field.is_list else paths[0]

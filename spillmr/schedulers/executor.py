@@ -15,6 +15,7 @@ from typing import Any
 
 from spillmr.errors import SpillmrError, WorkerError
 from spillmr.schedulers import shipping
+from spillmr.schedulers.carried import Receiver
 from spillmr.schedulers.events import Listener
 from spillmr.schedulers.local import A, Scheduler, T
 from spillmr.schedulers.pool import TICK_SECONDS
@@ -177,7 +178,7 @@ def _copy_of(work: Work) -> Work:
 
 
 _unpacking = threading.Lock()
-_unpacked: dict[bytes, Work] = {}
+_unpacked: dict[bytes, tuple[Work, Receiver]] = {}
 
 
 def run_packed(packed: bytes, task: Task, tether: Tether, disk: str | None = None) -> Report:
@@ -185,8 +186,9 @@ def run_packed(packed: bytes, task: Task, tether: Tether, disk: str | None = Non
     with _unpacking:
         if packed not in _unpacked:
             _unpacked.clear()
-            _unpacked[packed] = shipping.unpack_in_worker(packed)
-        work = _unpacked[packed]
+            receiver = Receiver(disk)
+            _unpacked[packed] = shipping.unpack_in_worker(packed, receiver.path_of), receiver
+        work, receiver = _unpacked[packed]  # Its files must outlast the task.
     return _run_on_copy(work, task, tether, disk)
 
 

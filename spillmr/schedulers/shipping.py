@@ -10,7 +10,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, BinaryIO
 
@@ -54,8 +54,12 @@ def pack(
     payload: Any,
     by_value: Iterable[ModuleType],
     on_function: Callable[[CodeType, str | None], None] = lambda code, package: None,
+    stand_ins: Mapping[int, Any] | None = None,
 ) -> bytes:
-    """Pickle `payload`, with the code that it uses from these modules, lambdas included."""
+    """Pickle `payload`, with the code that it uses from these modules, lambdas included.
+
+    `on_function` hears of each such function. `stand_ins` replace the objects with these ids.
+    """
     import cloudpickle
 
     classes: list[type] = []
@@ -78,6 +82,8 @@ def pack(
                 on_function(value.__code__, value.__globals__.get("__package__"))
             return reduced
 
+    if stand_ins:
+        Pickler.persistent_id = lambda _, value: stand_ins.get(id(value))
     with _registry_lock:
         registered = cloudpickle.list_registry_pickle_by_value()
         added = {
@@ -110,8 +116,8 @@ def _cached(function: Any, settings: dict[str, Any]) -> Any:
     return functools.lru_cache(**settings)(function)
 
 
-def _unpack(file: BinaryIO) -> tuple[Any, list[type]]:
-    payload, classes, sources = pickle.load(file)
+def _unpack(load: Callable[[], Any]) -> tuple[Any, list[type]]:
+    payload, classes, sources = load()
     for path, lines in sources.items():  # A notebook's cell, or a file on another machine.
         if not os.path.exists(path):
             linecache.cache[path] = (0, None, lines, path)
@@ -124,7 +130,7 @@ def _unpack(file: BinaryIO) -> tuple[Any, list[type]]:
 
 def unpack_in_launcher(file: BinaryIO) -> Any:
     """Classes move to a module of ours, since importing their own could run the caller again."""
-    payload, classes = _unpack(file)
+    payload, classes = _unpack(pickle.Unpickler(file).load)
     home = _empty_module("spillmr_job")
     for shipped in classes:
         if not hasattr(home, shipped.__name__):
@@ -133,9 +139,13 @@ def unpack_in_launcher(file: BinaryIO) -> Any:
     return payload
 
 
-def unpack_in_worker(packed: bytes) -> Any:
+def unpack_in_worker(packed: bytes, for_stand_in: Any = None) -> Any:
     """Classes keep their names, since the main process reads and writes such values too."""
-    payload, classes = _unpack(io.BytesIO(packed))
+
+    class Unpickler(pickle.Unpickler):
+        persistent_load = staticmethod(for_stand_in)
+
+    payload, classes = _unpack(Unpickler(io.BytesIO(packed)).load)
     for shipped in classes:
         if shipped.__qualname__.isidentifier():
             setattr(_module_named(shipped.__module__), shipped.__qualname__, shipped)

@@ -178,6 +178,53 @@ def test_a_frame_and_a_source_are_too(apart):
     assert list(result) == [(1, 12), (2, 6)]
 
 
+MRJOB = """
+    from mrjob.job import MRJob
+
+    class Kept(MRJob):
+        FILES = ["stop.txt"]
+
+        def mapper(self, _, line):
+            import shouting
+
+            if line not in open("stop.txt").read():
+                yield shouting.shout(line), 1
+"""
+
+
+def test_the_files_that_a_job_names_are_carried(apart, bucket):
+    class Known(spillmr.Job):
+        tables: Path
+
+        def mapper(self, path, line):
+            yield line, (self.tables / f"{line}.txt").read_text()
+
+    write("in/a.txt", "a\nb\n")
+    upload("in", inputs := f"{bucket}/in")
+    write("tables/a.txt", "first"), write("tables/b.txt", "second")
+    assert list(run(Known(tables="tables"), inputs, **apart)) == [("a", "first"), ("b", "second")]
+    os.chmod(write("map.sh", "#!/bin/sh\ntr a-z A-Z\n"), 0o755)
+    commands = {"mapper": "./map.sh", "reducer": "cat", "files": ["map.sh"]}
+    assert [key for key, _ in run("streaming", inputs, params=commands, **apart)] == ["A", "B"]
+    write("code/stop.txt", "a"), write("code/shouting.py", "shout = str.upper")
+    assert cli("run", write("code/job.py", MRJOB), inputs, *flags(apart)).stdout == '"B"\t1\n'
+
+
+def test_kept_work_notices_a_change_in_a_module_that_only_the_starter_has(cluster, bucket):
+    def night():
+        options = {"scheduler": cluster.scheduler.address, "scratch": f"{bucket}/scratch"}
+        settings = {"output": "out", "incremental": True, "max_errors": 5}
+        return run("code/job.py", f"{bucket}/in/words.txt", **options | settings).stats["map"]
+
+    write_inputs(bucket, rows=600)
+    night()
+    write("code/unused.py", "")
+    os.rename("out", "yesterday")
+    assert night()["tasks_reused"] > 0
+    write("code/parsing/numbers.py", "def number(text): return min(int(text), 500)")
+    assert night()["tasks_reused"] == 0
+
+
 def test_a_local_input_is_refused_with_advice(apart):
     with pytest.raises(spillmr.WorkerError, match=r"cannot see the input .*in\.txt; copy it"):
         run("wordcount", write("in.txt", "a\n"), **apart)
@@ -209,10 +256,12 @@ def test_a_worker_that_cannot_use_the_scratch_is_named(cluster, apart):
 
 def test_a_killed_worker_changes_nothing(cluster, apart, bucket):
     """Last in this file, since it leaves the cluster with one worker."""
-    write_inputs(bucket, rows=6000 // 2)
+    write_inputs(bucket, rows=3000)
     cluster.run(lambda: os.environ.update(DOOMED="1"), workers=[min(cluster.nthreads())])
     result = assert_gives_the_local_result("pipeline", bucket, "out", apart)
     assert len(cluster.nthreads()) == 1
     assert result.stats["map"]["tasks_retried"] == 1
     skipped = Path("out/_skipped.jsonl").read_text().splitlines()
-    assert [f'"line":{n + 1},' in line for n, line in zip(range(0, 3000, 700), skipped, strict=True)] == [True] * 5
+    assert [
+        f'"line":{n + 1},' in line for n, line in zip(range(0, 3000, 700), skipped, strict=True)
+    ] == [True] * 5

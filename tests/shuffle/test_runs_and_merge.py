@@ -201,7 +201,7 @@ def test_runs_in_an_object_store_take_few_requests(bucket, proxy, tmp_path, monk
         assert as_pairs(run) == pairs
         return len(proxy.requests)
 
-    monkeypatch.setattr(tuning, "SPILL_TAIL", 5000)
+    monkeypatch.setattr(tuning, "SPILL_TAIL", 12_000)
     monkeypatch.setattr(tuning, "RUN_RANGE_BYTES", (20_000, 20_000))
     storage = Storage(InObjects(bucket), str(tmp_path), 4000, True, bucket, 200_000)
     runs = [long_run(1000), [], long_run(900), long_run(20_000)]

@@ -1,6 +1,5 @@
 """The `streaming` built-in."""
 
-import os
 from typing import Annotated
 
 from spillmr import Job, UsageError
@@ -62,8 +61,6 @@ class Streaming(Job):
         given = {"stream.num.map.output.key.fields": str(self.key_fields)}
         given |= assignments(_listed(self.define), "-D")
         links = links_to(path for each in _listed(self.files) for path in each.split(","))
-        if all(os.path.abspath(name) == path for name, path in links.items()):
-            links = {}  # They are in the working directory already.
         commands = {"mapper": self.mapper, "combiner": self.combiner, "reducer": self.reducer}
         if self.reducer == "NONE":
             given["mapreduce.job.reduces"], commands["reducer"] = "0", None

@@ -1,5 +1,8 @@
 """The step that `streaming` runs."""
 
+import os
+from contextlib import nullcontext
+
 from spillmr import Input, InputInfo, Options
 from spillmr.builtins.streaming.aggregators import aggregated
 from spillmr.builtins.streaming.lines import Chunks, LineStep
@@ -15,6 +18,7 @@ class Streaming(LineStep):
         self._aggregates = commands.get("reducer") == AGGREGATE
         super().__init__(settings, commands, self._aggregates, links)
         self._texts, self.depends_on = commands, list(links.values())
+        self._places = {name: os.path.abspath(name) for name in links}
 
     def bind(self, inputs: dict[str, list[InputInfo]], options: Options) -> None:
         super().bind(inputs, options)
@@ -26,7 +30,8 @@ class Streaming(LineStep):
             return
         variables = as_variables(self._settings.of_task(self.context, path))
         chunks = map(_with_newlines, chunks) if role == "mapper" else chunks
-        with self._linked_folder() as folder:
+        are_in_the_working_directory = self._links == self._places  # And are no worker's copies.
+        with nullcontext() if are_in_the_working_directory else self._linked_folder() as folder:
             output = self._commands[role].filter(self, chunks, variables, folder)
             is_result = role == "reducer" or self._map_only
             yield from output if is_result else map(_with_newlines, output)
