@@ -28,6 +28,7 @@ from spillmr.schedulers.watchdog import Watchdog
 from spillmr.system import fs, tuning
 from spillmr.system.budget import Budget
 from spillmr.system.objects.urls import is_url
+from spillmr.system.units import KIB
 from spillmr.tasks.task import Report, Work
 
 _CONNECT_SECONDS = 10
@@ -35,9 +36,13 @@ _SECONDS_WITHOUT_WORKERS = 60
 _STATUSES_A_SECOND = 400
 """From all the tasks together, since each passes through the scheduler."""
 _URLS_CHECKED = 8
+_SENT_WITH_EACH_TASK = 256 * KIB
 
 
 class OnCluster(OnExecutor):
+    _deposit: str | None = None
+    """The name under which the scheduler holds this phase's work, if that is large."""
+
     def __init__(self, address: str, watchdog: Watchdog) -> None:
         try:
             from distributed import Client
@@ -120,7 +125,17 @@ class OnCluster(OnExecutor):
         late = LateImports()
         packed = shipping.pack(work, shipping.local_modules(), late.follow, parcels)
         self._shipped = late.uses() if work.observer else {}
-        return partial(dask_worker.run_on_worker, packed, late)
+        self._withdraw()
+        if len(packed) > _SENT_WITH_EACH_TASK:
+            # Not through scratch, since it may hold the environment, or a signed URL.
+            self._deposit = fs.unique_name("work")
+            self._client.set_metadata([dask_worker.TOPIC, self._deposit], packed)
+        return partial(dask_worker.run_on_worker, self._deposit or packed, late)
+
+    def _withdraw(self) -> None:
+        if name := self._deposit:
+            self._deposit = None
+            self._client.set_metadata([dask_worker.TOPIC, name], None)
 
     def _tether(self, work: Work) -> Tether:
         beat = max(BEAT_SECONDS, work.budget.workers / _STATUSES_A_SECOND)
@@ -175,6 +190,8 @@ class OnCluster(OnExecutor):
         super()._give_up_on(stuck)
 
     def close(self) -> None:
+        with contextlib.suppress(Exception):  # The scheduler may be what failed.
+            self._withdraw()
         self._client.close()
 
 

@@ -5,7 +5,7 @@ import contextlib
 import os
 import pickle
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -154,11 +154,22 @@ class DaskTether(Tether):
         self._tell(None)
 
 
-def run_on_worker(packed: bytes, late: LateImports, task: Task, tether: Tether) -> Report:
+def run_on_worker(packed: bytes | str, late: LateImports, task: Task, tether: Tether) -> Report:
+    """What is large is not sent with each task: `packed` is then its name at the scheduler."""
     from distributed import get_worker
 
     with late.importable():
+        packed = _from_the_scheduler(packed) if isinstance(packed, str) else packed
         return run_packed(packed, task, tether, get_worker().local_directory)
+
+
+@lru_cache(maxsize=1)
+def _from_the_scheduler(name: str) -> bytes:
+    from distributed import get_worker
+    from distributed.utils import sync
+
+    worker = get_worker()
+    return bytes(sync(worker.loop, worker.scheduler.get_metadata, keys=[TOPIC, name]))
 
 
 def held_by_a_nannys_worker(names: set[str], dask_worker: Any) -> set[str]:

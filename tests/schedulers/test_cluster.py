@@ -66,6 +66,19 @@ def test_a_job_defined_in_the_caller_runs_on_the_cluster(cluster):
     assert list(result) == COUNTS
 
 
+def test_a_large_job_is_held_by_the_scheduler_only_while_it_runs(cluster):
+    class Looking(spillmr.Job):
+        def prepare(self, files, options):
+            self.table = {str(n): n for n in range(50_000)}
+
+        def mapper(self, path, line):
+            yield line, self.table[line]
+
+    result = spillmr.run(Looking, write("in.txt", "49999\n"), scheduler=cluster.scheduler.address)
+    assert list(result) == [("49999", 49999)]
+    assert set(cluster.get_metadata("spillmr").values()) == {None}
+
+
 def test_the_cluster_writes_compressed_folders(cluster):
     options = {"scheduler": cluster.scheduler.address, "partition_by": "value", "compress": "zstd"}
     result = spillmr.run(Words, write("in.txt", TEXT), **options)
