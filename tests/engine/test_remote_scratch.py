@@ -61,7 +61,7 @@ def on_spills(proxy):
 
 
 def test_merge_passes_stay_on_the_disk_and_nothing_is_left(scratch, proxy, tiny_buffers):
-    result = count(scratch, split_size="4K", reducers=1)
+    result = count(scratch, reducers=1)
     assert list(result) == COUNTS
     assert result.stats["shuffle"]["merge_passes"] > 1
     assert result.stats["peak_scratch"] > 0

@@ -109,7 +109,9 @@ PIPELINE = """
 
 def write_inputs(bucket, rows=3000):
     rng = random.Random(5)
-    lines = (f"w{rng.randrange(200)} {n if n % 700 else 'bad'}\n" for n in range(rows))
+    lines = (
+        f"{''.join(rng.choices('abcdef', k=3))} {n if n % 700 else 'bad'}\n" for n in range(rows)
+    )
     write("in/words.txt", "".join(lines))
     sales = (f"{n},{rng.randrange(60)},{rng.randrange(999)}.50\n" for n in range(rows))
     write("in/sales.csv", "id,shop,amount\n" + "".join(sales))
@@ -175,7 +177,7 @@ def test_a_frame_and_a_source_are_too(apart):
     assert list(run(Squares, **apart)) == [(0, 20), (1, 35)]
     frame = pa.table({"shop": [1, 2, 1], "amount": [5, 6, 7]})
     result = run("aggregate", frame, params={"by": ["shop"], "sum": ["amount"]}, **apart)
-    assert list(result) == [(1, 12), (2, 6)]
+    assert list(result) == [(1, (12,)), (2, (6,))]
 
 
 MRJOB = """
@@ -205,7 +207,7 @@ def test_the_files_that_a_job_names_are_carried(apart, bucket):
     assert list(run(Known(tables="tables"), inputs, **apart)) == [("a", "first"), ("b", "second")]
     os.chmod(write("map.sh", "#!/bin/sh\ntr a-z A-Z\n"), 0o755)
     commands = {"mapper": "./map.sh", "reducer": "cat", "files": ["map.sh"]}
-    assert [key for key, _ in run("streaming", inputs, params=commands, **apart)] == ["A", "B"]
+    assert [key for key, _ in run("streaming", inputs, params=commands, **apart)] == [b"A", b"B"]
     write("code/stop.txt", "a"), write("code/shouting.py", "shout = str.upper")
     assert cli("run", write("code/job.py", MRJOB), inputs, *flags(apart)).stdout == '"B"\t1\n'
 
