@@ -300,3 +300,74 @@ def test_a_url_that_cannot_be_an_output_is_refused(bucket, name):
     with pytest.raises(UsageError) as refusal:
         publish(name)
     assert "secret" not in str(refusal.value) and os.listdir() == ["in.txt"]
+
+
+@pytest.mark.parametrize("name", ["out", "out.tsv"])
+def test_an_output_may_lie_among_the_inputs(bucket, name):
+    store.put(f"{bucket}/in/a.txt", b"one")
+    for _ in range(2):
+        result = run(Words, f"{bucket}/in", output=f"{bucket}/in/{name}", overwrite=True)
+        assert len(result) == 1
+    with pytest.raises(UsageError, match=r"a\.txt is an input"):
+        run(Words, f"{bucket}/in", output=f"{bucket}/in/a.txt", overwrite=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"output_format": "parquet", "partition_by": "word"}])
+def test_a_result_is_a_later_jobs_input(out, options):
+    class Doubled(spillmr.Job):
+        def mapper(self, word, count):
+            yield word, 2 * count
+
+    publish(out, "old", **options)
+    result = publish(out, overwrite=True, **options)
+    for given in (out, result):
+        assert sorted(run(Doubled, given)) == [(word, 2 * count) for word, count in COUNTS]
+
+
+def test_a_later_job_undoes_a_csv_files_escapes(bucket):
+    part = publish(f"{bucket}/out", output_format="csv", reducers=1).parts[0]
+    for url in (part, publish(f"{bucket}/x.csv").path):
+        assert b"'=x" in store.read(url)
+        summed = run("aggregate", url, params={"by": "word", "sum": "count"})
+        assert [key for key, _ in summed] == [word for word, _ in COUNTS]
+
+
+def test_skipped_records_are_listed_in_the_generation(out, capfd):
+    class Picky(Words):
+        def mapper(self, path, line):
+            yield line, int(line)
+
+    result = publish(out, "1\nx\n", Picky, max_errors=1)
+    assert [each["line"] for each in result.skipped] == [2] and list(problems(result)) == []
+    assert f"see {result.path}/_skipped.jsonl" in capfd.readouterr().err
+
+
+BUSY = """
+import ctypes, spillmr
+from spillmr.system import tuning
+
+tuning.LOCK_EXPIRY_SECONDS = 0.6
+
+class Busy(spillmr.Job):
+    def mapper(self, path, line):
+        open("busy", "w").close()
+        ctypes.PyDLL(None).sleep(100)  # It keeps the interpreter's lock.
+        yield line, 1
+"""
+
+
+def test_a_busy_run_keeps_its_lock_and_a_killed_one_frees_it(out, proxy):
+    beats = threading.Semaphore(0)
+
+    def count(request):
+        if "/alive-" in request.path and os.path.exists("busy"):
+            beats.release()
+
+    proxy.choose_fault = count
+    command = ["run", write("busy.py", BUSY), write("in.txt", "a"), "--scheduler", "sequential"]
+    with subprocess.Popen([*SPILLMR, *command, "-o", out]) as busy:
+        try:
+            assert all(beats.acquire(timeout=60) for _ in range(3))
+        finally:
+            busy.kill()
+    assert list(publish(out)) == COUNTS

@@ -122,5 +122,5 @@ def test_kept_work_follows_a_remote_result_that_the_job_reads(bucket):
     cli(*command.split())
     assert "nothing has changed" in cli(*command.split()).stderr
     run(Numbered, write("in.txt", "1\n1\n"), output=bucket, overwrite=True)
-    assert f"not reused: {bucket} " in cli(*command.split()).stderr
+    assert f"not reused: {bucket} changed" in cli(*command.split()).stderr
     assert Path("out.tsv").read_text() == "a\t2\n"
