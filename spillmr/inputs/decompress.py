@@ -74,7 +74,7 @@ def joined(pieces: Iterator[bytes]) -> Read:
 
 class _AsFile(io.RawIOBase):
     def __init__(self, read: Read) -> None:
-        self._read = read
+        self._read, self._most = read, tuning.SMALL_FILE
 
     def readable(self) -> bool:
         return True
@@ -83,7 +83,9 @@ class _AsFile(io.RawIOBase):
         return self._read(size)
 
     def readinto(self, buffer: Any) -> int:
-        data = self._read(len(buffer))
+        """Little at first, since only the file's header may be wanted."""
+        data = self._read(min(len(buffer), self._most))
+        self._most = min(2 * self._most, MIB)
         buffer[: len(data)] = data
         return len(data)
 

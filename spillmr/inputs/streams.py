@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Self
 
 import pyarrow as pa
@@ -129,6 +130,11 @@ class _Unpacked(_Peekable):
                 self.raw.close()
                 raise
 
+    def close(self) -> None:
+        """This object is in a cycle, so a decoder's buffers would wait for the collector."""
+        self._content, self._returned = self.raw.read, b""
+        self.raw.close()
+
     def _unpack(self, named: str | None) -> None:
         for _ in range(_MOST_LAYERS + 1):
             start = self.read(SIGNATURE_BYTES)
@@ -195,7 +201,7 @@ def first_bytes_of(file: InputFile, size: int) -> bytes:
         if (start := unpacked.peek(size)).startswith(_HOLE):
             return unpacked.peek(_HOLE_IN_A_PIPE + size).lstrip(b"\0")[:size]
         return start
-    with unpacked.raw:
+    with closing(unpacked):
         if not (start := unpacked.read(size)).startswith(_HOLE):
             return start
         while start and start == bytes(len(start)):
@@ -228,7 +234,7 @@ class Stream(_Peekable):
             if is_unchecked or isinstance(failure, Exception):
                 self.raw.check()
         finally:
-            self.raw.close()
+            self._unpacked.close()
 
 
 def _utf8_pieces(read: Read, file: InputFile, raw: _StoredBytes) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """Compressed files and pipes."""
 
+import gzip
 import io
 import os
 import random
@@ -7,6 +8,7 @@ import shlex
 import subprocess
 import tarfile
 import threading
+import tracemalloc
 import zipfile
 
 import lz4.block
@@ -17,6 +19,8 @@ import pytest
 from spillmr import Input
 from spillmr.builtins import Aggregate, Sort, WordCount
 from spillmr.errors import InputError, RecordTooLargeError
+from spillmr.inputs.reading import InputFile, Reading
+from spillmr.inputs.streams import Stream
 from tests.inputs.support import COMPRESSORS, read_as, read_cut, records
 from tests.running import bytes_of, rows_of, run, write, write_table
 from tests.support import SPILLMR, cli
@@ -215,3 +219,18 @@ def test_a_truncated_json_log_is_known_after_any_number_of_nuls(nuls):
 def test_a_job_on_lines_does_not_blame_the_encoding_of_parquet():
     with pytest.raises(InputError, match=r"t\.parquet is Parquet, but this job reads lines"):
         records(write_table("t.parquet", ["n"], [(-1,)]))
+
+
+def test_a_look_at_a_gzip_file_reads_little_and_keeps_nothing():
+    data = gzip.compress(random.Random(0).randbytes(1 << 19).hex("\n", 40).encode(), 1)
+    file = InputFile(write("in.gz", data), Reading(), size=len(data), compression="gzip")
+    with Stream(file):  # Imports are not to be counted.
+        pass
+    tracemalloc.start()
+    try:
+        with Stream(file) as stream:
+            stream.read(1000)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert stream.raw.position < 100_000 and held < 50_000
