@@ -17,7 +17,7 @@ from benchmark.measure import DENSE, Command, RunError, checked, measure
 
 WORKERS = 64
 MOST_IN_MAIN = 0.03
-ROWS = 12 * MILLION
+ROWS = 20 * MILLION
 SORT = "sort", "--key", "user"
 INPUTS = {"plain": ("plain", 1), "one .gz": ("gzip", 1), "100 .gz": ("gzip-files", 100)}
 OUTPUTS = {"a directory": "sorted", "one TSV": "sorted.tsv", "one Parquet": "sorted.parquet"}
@@ -61,8 +61,8 @@ def main_process(bench: Bench) -> Iterator[Row]:
 
 
 def rows_in(output: Path) -> int:
-    if output.is_dir():
-        return int(library.open_result(output).stats["result"]["records"])
+    if output.is_dir():  # It has the input's lines as they were, the header among them.
+        return int(library.open_result(output).stats["result"]["records"]) - 1
     if output.suffix == ".parquet":
         import pyarrow.parquet
 
@@ -77,7 +77,7 @@ def runs(bench: Bench) -> Iterator[Row]:
     for workers in (2, WORKERS):
         output, limit = bench.fresh("hashed"), MAIN_MIB + workers * WORKER_MIB
         options = "--partitioner", "hash", "--workers", str(workers)
-        command = spillmr_run(*SORT, source, *options, output=output, memory_mib=limit)
+        command = spillmr_run("sort", source, *options, output=output, memory_mib=limit)
         peak = measure(command, share=DENSE).peak_pss / MIB
         shuffle = library.open_result(output).stats["shuffle"]
         spills[workers] = shuffle["spills"]
