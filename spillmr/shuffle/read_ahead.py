@@ -28,13 +28,18 @@ class DistantRun(Iterator[Rows]):
         self._rows: Iterator[Rows] | None = None
 
     def begin(self, threads: "Executor", room: int) -> Iterator[Rows]:
-        size = min(clamp(room // 4, *tuning.RUN_RANGE_BYTES), room // 2)
+        size = range_for(room)
         ahead = clamp(room // max(size, 1) - 1, 1, tuning.RANGES_AHEAD)
         self._rows = _in_order(threads, threads.submit(_first, self._plan, size), ahead)
         return self._rows
 
     def __next__(self) -> Rows:
         return next(self._rows or self.begin(_threads(), self._room))
+
+
+def range_for(room: int) -> int:
+    """The bytes of one request, for a run that may hold so many."""
+    return min(clamp(room // 4, *tuning.RUN_RANGE_BYTES), room // 2)
 
 
 def begin_together(runs: list[Iterator[Rows]], room: int) -> None:
