@@ -106,10 +106,11 @@ MOST_DAYS_SHARED = 1 << 16
 REMEMBERED_DATES = 1 << 12
 """Cells whose parse is kept for later batches: eleven years of days."""
 
-# Python objects. All are estimates.
+# Python objects. Those without a figure are estimates.
 
-SLICE_ROWS = 4096
-"""Values that are made Python objects at a time, for a reducer, a combiner or a fold."""
+SLICE_ROWS = 8192
+"""Values that are made Python objects at a time, for a reducer, a combiner or a fold. Measured on
+keys with one or two ints, a reduce task takes 5% less than with half as many."""
 PICKED_AT_ONCE = MIB // 4, 8192
 """The same in bytes and rows, for `by=` and `of=`."""
 PARTITIONED_AT_ONCE = MIB, 8192
