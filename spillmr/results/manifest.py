@@ -209,8 +209,14 @@ def _success_line(manifest: bytes) -> bytes:
 def write_manifest(directory: str, manifest: Manifest, durable: bool) -> None:
     """Write the manifest and `_SUCCESS`, which holds its checksum."""
     data = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
-    fs.write_file(os.path.join(directory, MANIFEST), [data], durable)
-    fs.write_file(os.path.join(directory, SUCCESS), [_success_line(data)], durable)
+    files = [(f"{directory}/{MANIFEST}", data), (f"{directory}/{SUCCESS}", _success_line(data))]
+    if urls.is_url(directory):  # Nobody looks there yet, so they need no order.
+        from spillmr.system.objects import store
+
+        list(store.each(store.put, files))
+        return
+    for path, contents in files:
+        fs.write_file(path, [contents], durable)
 
 
 def read_manifest(result: str | Generation) -> Manifest:

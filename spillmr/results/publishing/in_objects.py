@@ -22,7 +22,7 @@ from spillmr.results.publishing.destination import NEVER_OVERWRITTEN, Destinatio
 from spillmr.results.publishing.history import KEPT_RUNS, Attempt, Run, runs_in
 from spillmr.results.remote import Note, Published
 from spillmr.system import fs, process
-from spillmr.system.objects import store
+from spillmr.system.objects import helper, store
 from spillmr.system.objects.lock import Lock, State
 from spillmr.system.units import MIB
 from spillmr.system.workspace import Workspace
@@ -39,12 +39,6 @@ def _is_ours(url: str) -> bool:
     return bool(place and (_UNSIGNED.fullmatch(place.name) or remote.is_signed(place)))
 
 
-def _size_of(url: str) -> int | None:
-    with contextlib.suppress(FileNotFoundError):
-        return store.head(url).size
-    return None
-
-
 def remote_destination(url: str) -> Destination:
     return (_File if Destination.of(url).file_format else _Directory).of(url)
 
@@ -55,9 +49,12 @@ class _Directory(Destination):
     @contextlib.contextmanager
     def held(self, keeps_work: bool) -> Iterator[None]:
         with fs.writing_in(self.name):
-            if _size_of(self.path):
-                raise UsageError(f"{self.name} is an object, and not a prefix, {NEVER_OVERWRITTEN}")
-            self._list()  # First, so that no lock is left among someone else's objects.
+            # First, so that no lock is left among someone else's objects.
+            itself = helper.start(store.head, self.path)
+            self._list()
+            with contextlib.suppress(FileNotFoundError):
+                if itself.result().size:
+                    raise UsageError(f"{self.name} is an object, {NEVER_OVERWRITTEN}")
             self._lock = Lock(remote.lock_prefix(self.path), self.name, self._claimed)
         self.generation = remote.new_generation(self.path, self._lock.number)
         self._keeps_work, has_failed = keeps_work, True
@@ -178,8 +175,9 @@ class _File(Destination):
                     self._upload.abandon()
 
     def is_taken(self) -> bool:
-        with fs.writing_in(self.name):
-            return _size_of(self.path) is not None
+        with fs.writing_in(self.name), contextlib.suppress(FileNotFoundError):
+            return bool(store.head(self.path))
+        return False
 
     def check(self, overwrite: bool) -> None:
         with fs.writing_in(self.name):

@@ -17,7 +17,7 @@ import msgspec
 
 from spillmr.errors import DamagedError, OutputBusyError, OutputError
 from spillmr.system import tuning
-from spillmr.system.objects import store
+from spillmr.system.objects import helper, store
 from spillmr.system.objects.store import ObjectInfo
 from spillmr.system.units import format_duration
 
@@ -130,7 +130,7 @@ class Lock:
         self._mine: ObjectInfo | None = None
         self.state: State = {}
         try:
-            self._check_the_store()
+            store.create(self._heartbeat, b"")  # Its time is the server's.
             self._claim(change)
         except BaseException:
             with contextlib.suppress(OSError):
@@ -140,11 +140,17 @@ class Lock:
         beat = self._holder.expiry / tuning.HEARTBEATS_IN_A_LOCKS_LIFE
         self._beating.enter_context(store.repeating_put(self._heartbeat, b"", beat))
 
-    def _check_the_store(self) -> None:
-        """This leaves a first heartbeat, whose time is the server's."""
-        store.create(self._heartbeat, b"")
+    def _look(self) -> tuple[_Log, _Entry]:
+        """Meanwhile, make sure that the store refuses to create what exists."""
+        again = helper.start(store.create, self._heartbeat, b"")
+        try:
+            return _newest(self._prefix)
+        finally:
+            self._check_is_refused(again)
+
+    def _check_is_refused(self, again: helper.Pending[None]) -> None:
         with contextlib.suppress(FileExistsError):
-            store.create(self._heartbeat, b"")
+            again.result()
             raise OutputError(
                 f"the store of {self._name} ignores create-only writes (If-None-Match), "
                 "so two runs could overwrite each other there; write to another, or to a disk"
@@ -152,7 +158,7 @@ class Lock:
 
     def _claim(self, change: Callable[[State], State]) -> None:
         while True:
-            log, last = _newest(self._prefix)
+            log, last = self._look()
             now = (log.heartbeat(self._token) or store.head(self._heartbeat)).modified
             if last.holder and log.is_alive(last.holder, now):
                 holder = _described(last.holder, now)
