@@ -371,3 +371,15 @@ def test_a_busy_run_keeps_its_lock_and_a_killed_one_frees_it(out, proxy):
         finally:
             busy.kill()
     assert list(publish(out)) == COUNTS
+
+
+def test_folders_are_fetched_from_remote_scratch(bucket, proxy, monkeypatch):
+    options = {"output_format": "parquet", "partition_by": "word"}
+    local = publish("local", **options)
+    monkeypatch.setattr("spillmr.job.options.Options.on_cluster", True)
+    result = publish("out", scratch=bucket, **options)
+    assert any("/parts/part-" in each.path and each.method == "GET" for each in proxy.requests)
+    assert [part.relative_to("out") for part in result.parts] == [
+        part.relative_to("local") for part in local.parts
+    ]
+    assert list(result) == COUNTS and list(problems(result)) == []
