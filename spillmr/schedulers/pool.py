@@ -78,6 +78,7 @@ class ProcessPool:
         self._workers: list[_Worker] = []
         self._selector = selectors.PollSelector()
         self._next_tick = self._next_look = 0.0
+        self._tick = max(TICK_SECONDS, _patience(work) / _FEW_WORKERS)
         self._ready: deque[Task] = deque()
         self._exhausted = False
         self._deaths: Counter[int] = Counter()
@@ -87,7 +88,7 @@ class ProcessPool:
     def run(self) -> None:
         try:
             while self._dispatch():
-                if failure := self._listen(0 if self._can_prepare() else TICK_SECONDS):
+                if failure := self._listen(0 if self._can_prepare() else self._tick):
                     raise self._earliest(*failure)
             self._retire()
         finally:
@@ -173,7 +174,7 @@ class ProcessPool:
         """What concerns every worker is done once a tick, and not for each message."""
         process.check_for_stop()
         if (now := time.monotonic()) >= self._next_tick:
-            self._next_tick = now + TICK_SECONDS
+            self._next_tick = now + self._tick
             self._listener.tick({worker.process.pid: worker.task for worker in self._workers})
             self._check_times()
         if looks := now >= self._next_look:
