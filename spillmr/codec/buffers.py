@@ -223,10 +223,8 @@ def records_at(data: Numbers, starts: Numbers | range, size: int) -> Numbers:
         return records
     if starts.max(initial=0) <= last:
         return everywhere[starts.astype(np.intp, copy=False)]
-    records, late = (
-        everywhere[np.minimum(starts, last, dtype=np.intp)],
-        np.flatnonzero(starts > last),
-    )
+    records = everywhere[np.minimum(starts, last, dtype=np.intp)]
+    late = np.flatnonzero(starts > last)
     end = np.append(data[last:], np.zeros(size, np.uint8))
     records[late] = _at_every_byte(end, size)[np.minimum(starts[late] - last, size)]
     return records

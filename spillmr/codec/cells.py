@@ -39,7 +39,7 @@ JSON_VALUE, JSON_STRING = "json-value", "json-string"
 
 _LONGEST_PRINTED_INTEGER = 2000  # In bits; Python may refuse to print 640 digits or more.
 CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, dict)}
-_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_SURROGATE_PAIR = "[\ud800-\udbff][\udc00-\udfff]"
 _BETWEEN_MEMBERS = re.compile(r"[\s,:]*")
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -101,7 +101,7 @@ def spell_cell(value: Any, raw: bool) -> tuple[bytes | None, Shape]:
         data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
         if raw or is_utf8(data):
             return data, "str" if is_text else "bytes"
-        if isinstance(value, str) and not _SURROGATE_PAIR.search(value):  # JSON would join those.
+        if isinstance(value, str) and not re.search(_SURROGATE_PAIR, value):  # JSON would join it.
             return escape_json(value), "escaped"
         return base64.b64encode(data), "base64-str" if is_text else "base64"
     if value is None:

@@ -304,10 +304,8 @@ class Grid:
                 edges[turn : -1 : len(bounds)] = starts[at]
             firsts = np.arange(0, len(edges) - 1, 2, dtype=np.int32)
             pieces = pc.take(buffers.binary_from(text, edges), firsts, boundscheck=False)
-            text, offsets = (
-                buffers.bytes_of(pieces),
-                buffers.offsets_of(pieces)[:: len(runs)].copy(),
-            )
+            text = buffers.bytes_of(pieces)
+            offsets = buffers.offsets_of(pieces)[:: len(runs)].copy()
             text[offsets[1:] - 1] = NEWLINE
         return buffers.binary_from(text, offsets)
 

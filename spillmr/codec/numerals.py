@@ -33,7 +33,7 @@ _IN_THOUSANDS = (
 _SURELY_IN_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}((,\d{3})*\.\d*|(,\d{3})+)"
 """`1,234.50` and `1,234,567` can be read only one way, unlike `1,234`."""
 _WITH_DECIMAL_COMMA = r"[-+]?(?:[0-9]*|[1-9][0-9]{0,2}(?:\.[0-9]{3})+),[0-9]+"
-_MISSING_MARKER = re.compile(r"(?i)#?n/?a|n\.a\.|<na>|-?nan|\(?null\)?|none|nil|\\N|--?|[.?]")
+_MISSING_MARKER = r"(?i)#?n/?a|n\.a\.|<na>|-?nan|\(?null\)?|none|nil|\\N|--?|[.?]"
 
 
 class Numerals:
@@ -115,7 +115,7 @@ class Numerals:
     def _not_a_number(self, cell: str) -> str:
         cell = cell.strip()
         what = f"{brief(cell)} in column {self._name} is"
-        if _MISSING_MARKER.fullmatch(cell):
+        if re.fullmatch(_MISSING_MARKER, cell):
             option = f"--missing{'=' if cell[0] == '-' else ' '}{shlex.quote(cell)}"
             return f"{what} not a number; if it marks a missing value, pass {option}"
         readings = []

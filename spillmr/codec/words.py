@@ -43,10 +43,8 @@ class Spans(NamedTuple):
             starts, ends = edges[0::2], edges[1::2]
         else:
             rows = (indices.fill_null(0) if indices.null_count else indices).to_numpy()
-            starts, ends = (
-                offsets.take(rows, mode="clip"),
-                offsets.take(rows + np.intp(1), mode="clip"),
-            )
+            starts = offsets.take(rows, mode="clip")
+            ends = offsets.take(rows + np.intp(1), mode="clip")
         lengths = ends - starts
         if (valid := buffers.valid_rows(column)) is not None:
             lengths *= valid

@@ -14,12 +14,7 @@ from spillmr.errors import InputError, MemoryLimitError
 from spillmr.inputs.conversion.cells import without_blanks
 from spillmr.inputs.conversion.common_types import common_key, holding_all, json_of
 from spillmr.inputs.conversion.dates import has_zone
-from spillmr.inputs.conversion.kinds import (
-    Instant,
-    Key,
-    Stored,
-    is_json,
-)
+from spillmr.inputs.conversion.kinds import Instant, Key, Stored, is_json
 from spillmr.inputs.conversion.years import is_moment
 from spillmr.inputs.schema import InputInfo, Schema
 from spillmr.job.base import Input

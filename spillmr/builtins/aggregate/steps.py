@@ -95,7 +95,7 @@ class _Folding(Job):
             cells = batch.column(at)
             if name in plan.distinct_texts:
                 known[Of("count_short", name)], cells = _short_and_long(cells)
-            known[Of("count_distinct", name)] = self._filled(_decoded(cells))
+            known[Of("count_distinct", name)] = self._filled(pc.dictionary_decode(cells))
         first_text = len(plan.keys) + len(plan.distinct)
         for at, name in enumerate(plan.texts, first_text):
             known[Of("text", name)] = self._filled(as_text(without_nan(batch.column(at))))
@@ -137,7 +137,7 @@ class _Folding(Job):
         """A column's numbers, and the places of each."""
         column = batch.column(at)
         if name in self._plan.stored:
-            return without_nan(_decoded(column)), None
+            return without_nan(pc.dictionary_decode(column)), None
         if pa.types.is_integer(column.type):
             return column, None
         if pa.types.is_decimal(column.type) and column.type.scale > 0:
@@ -203,10 +203,6 @@ def _short_and_long(cells: Column) -> tuple[Column, Column]:
         return pa.array(codes), pa.nulls(len(cells))
     longer = cells.take(pa.array(np.arange(len(cells)), mask=is_short)) if is_short.any() else cells
     return pa.array(codes, mask=~is_short), longer
-
-
-def _decoded(column: Column) -> Column:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _period_numbers(times: Column, period: str) -> Column:

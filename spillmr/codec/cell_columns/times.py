@@ -17,8 +17,7 @@ from spillmr.codec.columns.times import TICKS_IN_A_SECOND, days_of, ticks_of
 _DAY = 86_400
 _USUAL_DAYS = range(-719_162, 2_932_897)
 """The years 1 to 9999."""
-_FIXED_ZONE = re.compile(r"([-+])(\d\d):?(\d\d)?")
-_MOMENT = re.compile(rb"(-?\d+-\d\d-\d\d)T(\d\d:\d\d:\d\d(?:\.\d+)?)(?:([-+])([\d:.]+))?")
+_MOMENT = rb"(-?\d+-\d\d-\d\d)T(\d\d:\d\d:\d\d(?:\.\d+)?)(?:([-+])([\d:.]+))?"
 
 
 def _dates(days: Numbers) -> Column:
@@ -61,7 +60,7 @@ def _split(column: Column) -> tuple[Numbers, list[Column]]:
 
 def spell_times(column: Column) -> Column:
     seconds, fractions = _split(column)
-    return _joined([_clocks(seconds), *fractions])
+    return buffers.join([_clocks(seconds), *fractions])
 
 
 def spell_timestamps(column: Column) -> Column:
@@ -74,22 +73,11 @@ def spell_timestamps(column: Column) -> Column:
         ends.append(texts.take(distinct.indices))
     days = seconds // _DAY
     dates = by_table(days, lambda some: buffers.append(_dates(some), b"T"))
-    return _joined([dates, _clocks(seconds - days * _DAY), *ends])
-
-
-def _joined(pieces: list[Column]) -> Column:
-    """Numpy joins pieces that each have one width in a third of the time."""
-    lengths = list(map(buffers.lengths_of, pieces))
-    if any(each.min() != each.max() for each in lengths):
-        return pc.binary_join_element_wise(*pieces, b"")
-    rows = np.empty(len(pieces[0]), [("", f"V{each[0]}") for each in lengths])
-    for name, piece in zip(rows.dtype.names or (), pieces, strict=True):
-        rows[name] = buffers.bytes_of(piece).view(rows.dtype[name])
-    return buffers.binary_from_records(rows)
+    return buffers.join([dates, _clocks(seconds - days * _DAY), *ends])
 
 
 def _offsets(seconds: Numbers, zone: str) -> Numbers:
-    if fixed := _FIXED_ZONE.fullmatch(zone):
+    if fixed := re.fullmatch(r"([-+])(\d\d):?(\d\d)?", zone):
         sign, hours, minutes = fixed.groups("0")
         return np.full(len(seconds), int(sign + "60") * (60 * int(hours) + int(minutes)))
     if zone != "UTC":
@@ -137,7 +125,7 @@ def parse_temporal(text: Column, kind: pa.DataType) -> Column:
 def _nanoseconds(cell: bytes, kind: pa.DataType) -> int:
     if not pa.types.is_timestamp(kind):
         return nanoseconds_in(cell)
-    parts = _MOMENT.fullmatch(cell)
+    parts = re.fullmatch(_MOMENT, cell)
     if not parts or (parts[3] is None) != (kind.tz is None):
         raise ValueError(f"{cell.decode(errors='replace')} is not a {kind}")
     day, clock, sign, offset = parts.groups()

@@ -1,7 +1,6 @@
 """A column as an Arrow column of another type."""
 
 import contextlib
-import json
 import re
 import uuid
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 from spillmr.codec import buffers, json_cells
 from spillmr.codec.buffers import Column
 from spillmr.codec.casts import checked_cast
-from spillmr.codec.cell_columns import in_quotes
+from spillmr.codec.cell_columns import json_literals
 from spillmr.codec.columns import DECIMAL_DIGITS
 from spillmr.codec.json_cells import json_column, json_kinds
 from spillmr.errors import UsageError
@@ -34,6 +33,7 @@ from spillmr.inputs.conversion.kinds import (
     Notation,
     is_json,
     is_number,
+    is_text,
     plain_layout,
     type_name,
 )
@@ -41,11 +41,9 @@ from spillmr.inputs.conversion.nested import CONTAINERS, nested
 from spillmr.inputs.conversion.years import check_years, is_moment
 
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), date: pa.date32()}
-_NUMERAL = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII)
+_NUMERAL = r"-?[0-9]+(?:\.[0-9]+)?"
 _TRUTHS = {"true": True, "false": False, "t": True, "f": False}
 _LOOSE_TRUTHS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "1": True, "0": False}
-_ESCAPED_IN_JSON = bytes(range(32)) + b'"\\\xed'
-"""The last starts half of a surrogate pair, among other characters."""
 
 
 def converted(column: Column, name: str, kind: Any, notation: Notation) -> Column:
@@ -78,7 +76,7 @@ def converted(column: Column, name: str, kind: Any, notation: Notation) -> Colum
 def written(column: Column, notation: Notation) -> tuple[Column, Notation]:
     """The cells as text to parse, and how that is written. A float has its shortest digits."""
     kind = column.type
-    if _is_text(kind):
+    if is_text(kind):
         return column, notation
     if is_number(kind):
         column = column.cast(pa.float32()) if kind == pa.float16() else column
@@ -112,7 +110,7 @@ def are_marked(text: Column, markers: Sequence[str]) -> Column:
 
 
 def _without_marked_numbers(column: Column, markers: tuple[str, ...]) -> Column:
-    if not (marks := [Decimal(each) for each in markers if _NUMERAL.fullmatch(each)]):
+    if not (marks := [Decimal(each) for each in markers if re.fullmatch(_NUMERAL, each)]):
         return column
     column = in_plain_layout(column)
     near = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -124,20 +122,20 @@ def _without_marked_numbers(column: Column, markers: tuple[str, ...]) -> Column:
     return column.take(pa.array(np.arange(len(column)), mask=marked)) if marked.any() else column
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return (kind.value_type if pa.types.is_dictionary(kind) else kind) == pa.string()
-
-
 def _of_type(column: Column, name: str, kind: pa.DataType, notation: Notation) -> Column:
-    if column.type == kind or (kind == pa.string() and _is_text(column.type)):
+    if column.type == kind or (kind == pa.string() and is_text(column.type)):
         return column
     if pa.types.is_null(column.type):
         return pa.nulls(len(column), kind)
     if is_json(kind):
         return _as_json(in_plain_layout(column))
     if isinstance(kind, CONTAINERS):
+        of_items = Notation(date_format=notation.date_format)
         return nested(
-            column, name, kind, lambda items, own: _item(items, name, own, notation.date_format)
+            column,
+            name,
+            kind,
+            lambda items, own: _of_type(in_plain_layout(items), name, own, of_items),
         )
     if _casts_exactly(column.type, kind):
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
@@ -150,10 +148,6 @@ def _of_type(column: Column, name: str, kind: pa.DataType, notation: Notation) -
     if is_number(kind):
         return numbers.exact_numbers(numbers.numerals(text, name, notation), name, kind)
     return _parsed(in_plain_layout(text), name, kind, notation)
-
-
-def _item(items: Column, name: str, kind: pa.DataType, date_format: str | None) -> Column:
-    return _of_type(in_plain_layout(items), name, kind, Notation(date_format=date_format))
 
 
 def _casts_exactly(given: pa.DataType, kind: pa.DataType) -> bool:
@@ -256,13 +250,7 @@ def _as_json(column: Column) -> Column:
         return json_column(pc.replace_substring(text, "inf", "Infinity"))
     if is_number(kind) or kind == pa.bool_() or pa.types.is_nested(kind):
         return json_column(text)
-    if buffers.holds_any(text, _ESCAPED_IN_JSON):
-        return json_column(column_of(text, "", _json_string, pa.string()))
-    return json_column(in_quotes(text.view(pa.binary())))
-
-
-def _json_string(cell: str) -> str:
-    return json.dumps(cell, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    return json_column(json_literals(text))
 
 
 def _key(column: Column, name: str, key: Key, notation: Notation) -> Column:
@@ -272,7 +260,7 @@ def _key(column: Column, name: str, key: Key, notation: Notation) -> Column:
     if key.type is None:
         return column
     if key.type == pa.string():
-        text = column if _is_text(column.type) else _key_text(column)
+        text = column if is_text(column.type) else _key_text(column)
         is_whole = not (key.empty_for_null and text.null_count)
         return text if is_whole else in_plain_layout(text).fill_null("")
     if key.text_is_number:

@@ -30,6 +30,7 @@ from spillmr.inputs.conversion.kinds import (
     Notation,
     is_json,
     is_number,
+    is_text,
     plain_layout,
     type_name,
 )
@@ -44,9 +45,8 @@ _OPERATORS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {
     "<": (operator.lt, "less"),
     ">": (operator.gt, "greater"),
 }
-_WRITTEN = re.compile(
-    rf'\s*(?:"([^"]+)"|([^<>=\s][^<>=]*?))(:text)?\s*({"|".join(_OPERATORS)})\s*(.*?)\s*',
-    re.IGNORECASE | re.DOTALL,
+_WRITTEN = (
+    rf'(?is)\s*(?:"([^"]+)"|([^<>=\s][^<>=]*?))(:text)?\s*({"|".join(_OPERATORS)})\s*(.*?)\s*'
 )
 _FORM = f"takes COL, one of {' '.join(sorted(_OPERATORS, key=len))}, and a value"
 _MISTAKES = {
@@ -70,7 +70,7 @@ class Condition(NamedTuple):
     def parse(cls, given: "str | Condition") -> "Condition":
         if isinstance(given, Condition):
             return given
-        if not (found := isinstance(given, str) and _WRITTEN.fullmatch(given)):
+        if not (found := isinstance(given, str) and re.fullmatch(_WRITTEN, given)):
             raise UsageError(f"--where {_FORM}, as in 'amount>=5', and not {given!r}")
         quoted, bare, text, sign, value = found.groups()
         if inner := re.fullmatch(r"""(["'])((?:(?!\1).)*)\1""", value, re.DOTALL):
@@ -86,7 +86,7 @@ class Condition(NamedTuple):
         kind = plain_layout(cells.type)
         if cells.null_count == len(cells):
             return np.zeros(len(cells), bool)
-        if _is_encoded(cells) and len(cells.dictionary) <= len(cells) // 2:
+        if isinstance(cells, pa.DictionaryArray) and len(cells.dictionary) <= len(cells) // 2:
             with contextlib.suppress(BadCells, InputError):  # Perhaps in a value that no row has.
                 found = self.holds(cells.dictionary, notation, empty_is_missing)
                 codes = cells.indices.fill_null(0) if cells.null_count else cells.indices
@@ -110,8 +110,7 @@ class Condition(NamedTuple):
         return self._of_text(cells, self.value, empty_is_missing)
 
     def _of_text(self, cells: Column, wanted: str, empty_is_missing: bool) -> Numbers:
-        is_text = pa.string() == (cells.dictionary if _is_encoded(cells) else cells).type
-        text = cells if is_text else as_text(without_nan(cells))
+        text = cells if is_text(cells.type) else as_text(without_nan(cells))
         value, spans = wanted.encode(errors="surrogateescape"), Spans.of(text)
         if self.operator in ("=", "!="):
             found = _equal(spans, value) == (self.operator == "=")
@@ -235,10 +234,6 @@ class Condition(NamedTuple):
     def _advised(self, failure: BadCells, ending: str, size: int) -> BadCells:
         causes = [cause + self._hint * cause.endswith(ending) for cause in failure.causes]
         return BadCells(failure.rows, np.array(causes, object), size)
-
-
-def _is_encoded(cells: Column) -> bool:
-    return isinstance(cells, pa.DictionaryArray)
 
 
 def _equal(cells: Spans, value: bytes) -> Numbers:

@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import cache, lru_cache, partial
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,6 +17,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec.buffers import Column
 from spillmr.codec.columns import to_python
+from spillmr.codec.keys import nanoseconds_of
 from spillmr.codec.nanoseconds import with_nanoseconds
 from spillmr.errors import InputError, brief
 from spillmr.inputs.conversion.cells import (
@@ -72,12 +72,6 @@ class AmbiguousDateError(InputError):
     row = 0
 
 
-class _Moment(NamedTuple):
-    time: datetime
-    nanoseconds: int = 0
-    """Beyond its microseconds."""
-
-
 def looks_like_dates(cells: Column) -> bool:
     """Whether most filled cells are dates, and the text of some is in another order."""
     text = without_blanks(as_text(cells.slice(0, 1000))).drop_null()
@@ -86,7 +80,7 @@ def looks_like_dates(cells: Column) -> bool:
     return bool(2 * (wrong + right) > len(text))
 
 
-def _parser(text: Column, name: str, notation: Notation) -> Callable[[str], _Moment]:
+def _parser(text: Column, name: str, notation: Notation) -> Callable[[str], datetime]:
     if notation.date_format:
         return partial(_by_format, notation.date_format)
     return partial(_by_patterns, _is_day_first(text, name, notation))
@@ -98,7 +92,7 @@ def _patterns() -> list[re.Pattern[str]]:
 
 
 @lru_cache(tuning.REMEMBERED_DATES)
-def _by_format(form: str, cell: str) -> _Moment:
+def _by_format(form: str, cell: str) -> datetime:
     """The option is for the whole run, in which other columns or files may be in ISO 8601."""
     with contextlib.suppress(ValueError):
         moment = datetime.strptime(cell, form)
@@ -108,7 +102,7 @@ def _by_format(form: str, cell: str) -> _Moment:
             if not re.search("(?i)utc|gmt", cell):
                 raise ValueError
             moment = moment.replace(tzinfo=UTC)
-        return _Moment(moment)
+        return moment
     if _patterns()[0].fullmatch(cell) and not _has_day_second(form):
         return _by_patterns(True, cell)
     raise UnfitError(f"is not a date in the format {form}")
@@ -120,7 +114,7 @@ def _has_day_second(form: str | None) -> bool:
 
 
 @lru_cache(tuning.REMEMBERED_DATES)
-def _by_patterns(day_first: bool, cell: str) -> _Moment:
+def _by_patterns(day_first: bool, cell: str) -> datetime:
     found = next(filter(None, (pattern.fullmatch(cell) for pattern in _patterns())), None)
     if found is None:
         raise UnfitError("is not a date; if it is one, give its --date-format, as in %d/%m/%y")
@@ -131,7 +125,7 @@ def _by_patterns(day_first: bool, cell: str) -> _Moment:
     try:
         day = date(int(parts["year"]), month, int(parts["day"]))
         clock, finer = _clock(found) if parts["hour"] else (time(), 0)
-        return _Moment(datetime.combine(day, clock, _zone(parts["zone"])), finer)
+        return with_nanoseconds(datetime.combine(day, clock, _zone(parts["zone"])), finer)
     except ValueError:
         order = f" with the {'day' if day_first else 'month'} first, as in other cells"
         raise UnfitError("is not a date" + order * ("one" in parts)) from None
@@ -233,8 +227,7 @@ def dates(text: Column, name: str, notation: Notation) -> Column:
     parse = _parser(text, name, notation)
 
     def day_of(cell: str) -> date:
-        moment, finer = parse(cell)
-        if finer or moment.tzinfo or moment.time() != time():
+        if nanoseconds_of(moment := parse(cell)) or moment.tzinfo or moment.time() != time():
             raise UnfitError("would lose its time of day as a date")
         return moment.date()
 
@@ -250,24 +243,32 @@ def timestamps(text: Column, name: str, notation: Notation, kind: pa.DataType) -
     parse = _parser(text, name, notation)
 
     def count_of(cell: str) -> int:
-        moment, finer = parse(cell)
-        if moment.tzinfo and not kind.tz:
+        if (moment := parse(cell)).tzinfo and not kind.tz:
             raise UnfitError("has a time zone, but the times beside it have none")
         if kind.tz and not moment.tzinfo:
             raise UnfitError("has no time zone, but the times beside it have one")
-        since = moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or timedelta())
-        return _in_units(since // _MICROSECOND * 1000 + finer, kind)
+        return _since_1970(moment) - (moment.utcoffset() or timedelta()) // _MICROSECOND * 1000
 
-    return column_of(text, name, count_of, pa.int64()).view(kind)
+    return _in_units(text, name, count_of, kind)
 
 
-def _in_units(nanoseconds: int, kind: pa.DataType) -> int:
-    count, rest = divmod(nanoseconds, NANOSECONDS[kind.unit])
-    if rest:
-        raise UnfitError(f"would lose digits as {kind}")
-    if abs(count) >= LARGEST:
-        raise UnfitError(f"does not fit {kind}")
-    return count
+def _since_1970(moment: datetime) -> int:
+    """Nanoseconds, by its own clock."""
+    return (moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND * 1000 + nanoseconds_of(moment)
+
+
+def _in_units(text: Column, name: str, count_of: Callable[[str], int], kind: pa.DataType) -> Column:
+    """The column of a type that has a unit, given what counts a cell's nanoseconds."""
+
+    def units_of(cell: str) -> int:
+        units, rest = divmod(count_of(cell), NANOSECONDS[kind.unit])
+        if rest:
+            raise UnfitError(f"would lose digits as {kind}")
+        if abs(units) >= LARGEST:
+            raise UnfitError(f"does not fit {kind}")
+        return units
+
+    return column_of(text, name, units_of, f"int{kind.bit_width}").view(kind)
 
 
 def has_zone(cell: str, date_format: str | None) -> bool | None:
@@ -275,7 +276,7 @@ def has_zone(cell: str, date_format: str | None) -> bool | None:
     orders = [partial(_by_patterns, day_first) for day_first in (True, False)]
     for parse in [partial(_by_format, date_format)] if date_format else orders:
         with contextlib.suppress(UnfitError):
-            return parse(cell).time.tzinfo is not None
+            return parse(cell).tzinfo is not None
     return None
 
 
@@ -289,8 +290,11 @@ def timestamps_as_written(
     zone = "UTC" if zoned else None
     if finest and (column := _as_iso(text, notation, pa.timestamp("us", zone))) is not None:
         return column
-    is_finer = finest and pc.match_substring_regex(text, r"[.,]\d{6}0*[1-9]").true_count
-    return timestamps(text, name, notation, pa.timestamp("ns" if is_finer else "us", zone))
+    return timestamps(text, name, notation, pa.timestamp(_unit_for(text) if finest else "us", zone))
+
+
+def _unit_for(text: Column) -> str:
+    return "ns" if pc.match_substring_regex(text, r"[.,]\d{6}0*[1-9]").true_count else "us"
 
 
 def wall_clocks(text: Column, name: str, notation: Notation) -> Column:
@@ -301,15 +305,8 @@ def wall_clocks(text: Column, name: str, notation: Notation) -> Column:
             return column
         if _as_iso(text, notation, pa.timestamp(unit, "UTC")) is not None:
             return pc.ascii_rtrim(pc.ascii_rtrim(text, "0123456789:"), "+-Z").cast(kind)
-    is_finer = pc.match_substring_regex(text, r"[.,]\d{6}0*[1-9]").true_count
-    parse, kind = _parser(text, name, notation), pa.timestamp("ns" if is_finer else "us")
-
-    def count_of(cell: str) -> int:
-        moment, finer = parse(cell)
-        since = moment.replace(tzinfo=None) - _EPOCH
-        return _in_units(since // _MICROSECOND * 1000 + finer, kind)
-
-    return column_of(text, name, count_of, pa.int64()).view(kind)
+    parse, kind = _parser(text, name, notation), pa.timestamp(_unit_for(text))
+    return _in_units(text, name, lambda cell: _since_1970(parse(cell)), kind)
 
 
 def datetimes(text: Column, name: str, notation: Notation) -> list[datetime | None]:
@@ -319,13 +316,7 @@ def datetimes(text: Column, name: str, notation: Notation) -> list[datetime | No
         return column.to_numpy(zero_copy_only=False).tolist()
     if not text.null_count and _as_iso(text, notation, pa.timestamp("us", "UTC")) is not None:
         return list(map(datetime.fromisoformat, to_python(text)))
-    parse = _parser(text, name, notation)
-
-    def whole(cell: str) -> datetime:
-        moment, finer = parse(cell)
-        return with_nanoseconds(moment, finer)
-
-    return objects_at(*each_distinct(text, name, whole))
+    return objects_at(*each_distinct(text, name, _parser(text, name, notation)))
 
 
 def times_of_day(text: Column, name: str, kind: pa.DataType) -> Column:
@@ -335,12 +326,10 @@ def times_of_day(text: Column, name: str, kind: pa.DataType) -> Column:
         with contextlib.suppress(ValueError):
             if found := pattern.fullmatch(cell):
                 clock, finer = _clock(found)
-                since = datetime.combine(_EPOCH, clock) - _EPOCH
-                return _in_units(since // _MICROSECOND * 1000 + finer, kind)
+                return _since_1970(datetime.combine(_EPOCH, clock)) + finer
         raise UnfitError("is not a time of day")
 
-    counts = pa.int32() if kind.bit_width == 32 else pa.int64()
-    return column_of(without_blanks(text), name, count_of, counts).view(kind)
+    return _in_units(without_blanks(text), name, count_of, kind)
 
 
 def durations(text: Column, name: str, kind: pa.DataType) -> Column:
@@ -353,8 +342,7 @@ def durations(text: Column, name: str, kind: pa.DataType) -> Column:
                 int(found[part] or 0) for part in ("days", "hour", "minute", "second")
             )
             clock = ((hours * 60 + minutes) * 60 + seconds) * 10**9 + _fraction(found)
-            signed = -clock if found["sign"] == "-" else clock
-            return _in_units(days * 86_400 * 10**9 + signed, kind)
+            return days * 86_400 * 10**9 + (-clock if found["sign"] == "-" else clock)
         cell = re.sub(r"^PT-(?=[\d.]+S$)", "-PT", cell)  # As results spell a negative one.
         found = re.fullmatch(r"(.*?)(?:\.(?P<fraction>\d+)(S))?", cell, re.DOTALL)
         assert found
@@ -362,6 +350,6 @@ def durations(text: Column, name: str, kind: pa.DataType) -> Column:
             whole = msgspec.convert(found[1] + (found[3] or ""), timedelta) // _MICROSECOND * 1000
         except msgspec.ValidationError:
             raise UnfitError("is not a duration") from None
-        return _in_units(whole + _fraction(found) * (-1 if cell[0] == "-" else 1), kind)
+        return whole + _fraction(found) * (-1 if cell[0] == "-" else 1)
 
-    return column_of(without_blanks(text), name, count_of, pa.int64()).view(kind)
+    return _in_units(without_blanks(text), name, count_of, kind)

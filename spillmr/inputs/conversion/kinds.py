@@ -105,6 +105,11 @@ def _field_among(
     return None
 
 
+def is_text(kind: pa.DataType) -> bool:
+    """Plain strings, or a dictionary of them."""
+    return bool((kind.value_type if pa.types.is_dictionary(kind) else kind) == pa.string())
+
+
 def is_json(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.JsonType)
 

@@ -1,5 +1,6 @@
 """A column as the Python values that a mapper gets, made in bulk."""
 
+from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -21,10 +22,11 @@ from spillmr.inputs.conversion.columns import converted, written
 from spillmr.inputs.conversion.kinds import Notation
 from spillmr.system import tuning
 
+_Objects = list[Any] | Deferred
 _decimal = EXACT.create_decimal  # A seventh quicker than `Decimal`, with the same digits.
 
 
-def objects(column: Column, name: str, kind: Any, notation: Notation) -> list[Any] | Deferred:
+def objects(column: Column, name: str, kind: Any, notation: Notation) -> _Objects:
     """As `converted` would give them, but with no limit that only Arrow's types have."""
     if kind is datetime and not pa.types.is_temporal(column.type):
         text, notation = written(column, notation)
@@ -38,36 +40,31 @@ def objects(column: Column, name: str, kind: Any, notation: Notation) -> list[An
     return _values(converted(column, name, kind, notation), name)
 
 
-def _integers(found: Numerals, name: str) -> list[Any] | Deferred:
+def _integers(found: Numerals, name: str) -> _Objects:
     if (column := found.integers()) is None:
         return objects_at(*each_distinct(found.text, name, numbers.whole_number))
     return _values(column, name)
 
 
-def _decimals(text: Column) -> list[Any] | Deferred:
+def _decimals(text: Column) -> _Objects:
     """Each is made from its own text, so `1.50` keeps its zero."""
-    if text.null_count or _repeats(text):
+    return _made(lambda some: list(map(_decimal, to_python(some))), text, bool(text.null_count))
+
+
+def _made(make: Callable[[Column], list[Any]], text: Column, once: bool = False) -> _Objects:
+    """Each different cell is made only `once` if asked, or if the first cells repeat."""
+    probed = tuning.CELLS_PROBED_FOR_REPEATS
+    if once or (len(text) > probed and len(text[:probed].unique()) < probed * 3 // 4):
         encoded = text.dictionary_encode()
-        return objects_at(map(_decimal, to_python(encoded.dictionary)), encoded.indices)
-    return Deferred(lambda some: list(map(_decimal, to_python(some))), text)
+        return objects_at(make(encoded.dictionary), encoded.indices)
+    return Deferred(make, text)
 
 
-def _repeats(column: Column) -> bool:
-    return (
-        len(column) > tuning.CELLS_PROBED_FOR_REPEATS
-        and len(column.slice(0, tuning.CELLS_PROBED_FOR_REPEATS).unique())
-        < tuning.CELLS_PROBED_FOR_REPEATS * 3 // 4
-    )
-
-
-def _values(column: Column, name: str) -> list[Any] | Deferred:
+def _values(column: Column, name: str) -> _Objects:
     column, types = in_plain_layout(column), pa.types
     kind = column.type
     if kind == pa.string():
-        if not _repeats(column):
-            return Deferred(to_python, column)
-        encoded = column.dictionary_encode()
-        return objects_at(to_python(encoded.dictionary), encoded.indices)
+        return _made(to_python, column)
     if types.is_decimal(kind):
         return _decimals(column.cast(pa.string()))
     if types.is_date(kind) and column.null_count < len(column):

@@ -22,7 +22,7 @@ from spillmr.inputs.delimited.quotes import Spans, csv_grammar
 BACKSLASH_HINT = r"if \" stands for a quote, pass --quoting backslash"
 _IN_QUOTES = r'"(?:[^"]|"")*"'
 _IN_QUOTES_WITH_ESCAPES = r'"(?:[^"\\]|\\(?s:.))*"'
-_CLOSES_EARLY = re.compile(rb'"((?:[^"]|"")*+)"(.*)', re.S)
+_CLOSES_EARLY = rb'(?s)"((?:[^"]|"")*+)"(.*)'
 _ESCAPES = ((b"\\\\", b"\xfe", b"\\"), (b'\\"', b"\xfd", b'"'))
 """Each as written, as a byte that UTF-8 never has, and as it is meant."""
 
@@ -153,7 +153,8 @@ def _without_first_quotes(cells: Column) -> Column:
     def joined(parts: re.Match[bytes]) -> bytes:
         return parts[1].replace(b'""', b'"') + parts[2]
 
-    return pa.array([_CLOSES_EARLY.sub(joined, cell) for cell in cells.to_pylist()], pa.binary())
+    change = re.compile(_CLOSES_EARLY).sub
+    return pa.array([change(joined, cell) for cell in cells.to_pylist()], pa.binary())
 
 
 def _trimmed(cells: Column, trim: Callable[[Column, str], Column], characters: str) -> Column:

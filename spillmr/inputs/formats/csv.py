@@ -1,9 +1,8 @@
 """CSV and TSV records as columns of text. No type is ever guessed."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,21 +34,8 @@ _UNSPELT = b"unspelt"
 """There too, if the last column is still the file's lines: how to cut them, and which cells."""
 
 
-class _Cut(NamedTuple):
-    """The rows of a text that hold data."""
-
-    cells: list[Column]
-    """A column for each position, or if they are many, one array of them all, row after row."""
-    records: Column
-    """As written, each with its ending."""
-    place: Callable[[int], Place]
-
-
-class _Lines(NamedTuple):
-    """A grid's rows as they were written."""
-
-    records: Column
-    starts: Numbers
+_Cut = tuple[Column, Numbers]
+"""The records of a text that hold data, as written with their endings, and where they start."""
 
 
 def csv_batch(text: Text, request: ReadRequest) -> Batch:
@@ -58,7 +44,7 @@ def csv_batch(text: Text, request: ReadRequest) -> Batch:
     assert dialect
     names, positions = _wanted(text, request)
     markers = _markers_in(text.data, dialect, reading.missing)
-    grid, lines = _as_grid(text, dialect) or (None, None)
+    grid, cut = _as_grid(text, dialect) or (None, None)
     is_plain = not (markers or dialect.escapes)  # The cells are exactly the grid's.
     spelt = [*map(Names(prologue.names, file.name).match, reading.tsv_of)] if reading.tsv_of else []
     tsv, notes = None, {}
@@ -69,33 +55,40 @@ def csv_batch(text: Text, request: ReadRequest) -> Batch:
             notes[_UNSPELT] = json.dumps([form, spelt])
     positions = positions + spelt if tsv is None else positions
     is_wide = len(positions) >= tuning.WIDE
-    chosen = None if is_wide else positions
-    if grid and lines:
-        cut = _of_grid(grid, lines, text, chosen, is_plain and reading.compact and request.columnar)
+    # Many columns stay one array of all the cells, row after row.
+    if not (grid and cut):
+        cells, cut = _of_any_rows(text, dialect, None if is_wide else positions, request.reject)
+    elif is_wide:
+        cells = [grid.cells()]
     else:
-        cut = _of_any_rows(text, dialect, chosen, request.reject)
-    columns, count = [_as_meant(cells, dialect, markers) for cells in cut.cells], len(cut.records)
+        is_compact = is_plain and reading.compact and request.columnar
+        cells = grid.encoded(positions) if is_compact else grid.columns(positions)
+    records, starts = cut
+    columns, count = [_as_meant(each, dialect, markers) for each in cells], len(records)
+
+    def place(row: int) -> Place:
+        return text.place_of_byte(int(starts[row]))
 
     def in_file(row: int) -> list[str]:
         return prologue.names
 
     if is_wide and names is prologue.names and not (request.columnar or reading.keep_record):
-        return Batch(file.path, count, dicts_of_rows(columns[0], names), cut.place, names=in_file)
+        return Batch(file.path, count, dicts_of_rows(columns[0], names), place, names=in_file)
     if is_wide:
         columns = columns_of_rows(columns[0], len(prologue.names), positions)
     if spelt:
         tsv = to_tsv(list(map(decoded, columns[len(names) :]))) if tsv is None else tsv
         columns, names = [*columns[: len(names)], tsv], [*names, ""]
     if reading.keep_record:
-        columns, names = [*columns, _without_newlines(cut.records, text)], [*names, ""]
+        columns, names = [*columns, _without_newlines(records, text)], [*names, ""]
     if not request.columnar:
         # The rows of a partitioned folder are listed, to have its values added.
         may_share = request.looked_up is not None and not reading.partition
         rows = dict_rows(names, columns, count, may_share)
-        return Batch(file.path, count, rows, cut.place, names=in_file)
+        return Batch(file.path, count, rows, place, names=in_file)
     notes[DELIMITER] = "guessed " * prologue.guessed_delimiter + chr(dialect.delimiter)
     batch = record_batch(columns, names, count).replace_schema_metadata(notes)
-    return Batch(file.path, count, batch, cut.place)
+    return Batch(file.path, count, batch, place)
 
 
 def tsv_in(batch: pa.RecordBatch, column: int = -1) -> Column:
@@ -134,7 +127,7 @@ def _spelt_otherwise(name: str, names: list[str]) -> list[int]:
     return [at for at, each in enumerate(names) if fold_name(each) == fold_name(name)]
 
 
-def _as_grid(text: Text, dialect: Dialect) -> tuple[Grid, _Lines] | None:
+def _as_grid(text: Text, dialect: Dialect) -> tuple[Grid, _Cut] | None:
     """The quick way, for even rows in cells that are bare or simply quoted."""
     data, width = terminated(text.data), len(text.prologue.names)
     if dialect.aligned or dialect.trailing or (dialect.quoting == "backslash" and b"\\" in data):
@@ -157,7 +150,7 @@ def _as_grid(text: Text, dialect: Dialect) -> tuple[Grid, _Lines] | None:
         bare = _without_padding(data, dialect.delimiter) if dialect.padded else data
         grid = _grid_of(bare, dialect, width) if bare else None
     is_same = grid and len(grid.line_ends) == len(records)
-    return (grid, _Lines(records, starts)) if grid and is_same else None
+    return (grid, (records, starts)) if grid and is_same else None
 
 
 def _grid_of(data: bytes, dialect: Dialect, width: int) -> Grid | None:
@@ -178,21 +171,9 @@ def _without_padding(data: bytes, delimiter: int) -> bytes | None:
     return raw[~padding].tobytes()
 
 
-def _of_grid(
-    grid: Grid, lines: _Lines, text: Text, positions: list[int] | None, compact: bool
-) -> _Cut:
-    if positions is None:
-        cells = [grid.cells()]
-    else:
-        cells = grid.encoded(positions) if compact else grid.columns(positions)
-    return _Cut(cells, lines.records, _places(text, lines.starts))
-
-
-def _places(text: Text, starts: Numbers) -> Callable[[int], Place]:
-    return lambda row: text.place_of_byte(int(starts[row]))
-
-
-def _of_any_rows(text: Text, dialect: Dialect, positions: list[int] | None, reject: Reject) -> _Cut:
+def _of_any_rows(
+    text: Text, dialect: Dialect, positions: list[int] | None, reject: Reject
+) -> tuple[list[Column], _Cut]:
     width = len(text.prologue.names)
     try:
         rows = Rows(terminated(text.data), dialect, width)
@@ -211,7 +192,7 @@ def _of_any_rows(text: Text, dialect: Dialect, positions: list[int] | None, reje
     cells = [rows.cells(whole, ascending)]
     if positions is not None:
         cells = columns_of_rows(cells[0], len(ascending), list(map(ascending.index, positions)))
-    return _Cut(cells, buffers.take(rows.records, whole), _places(text, rows.starts[whole]))
+    return cells, (buffers.take(rows.records, whole), rows.starts[whole])
 
 
 def _starts_the_table(text: Text) -> bool:

@@ -25,7 +25,7 @@ from spillmr.system import tuning
 
 _ABSENT, _NULL = msgspec.Raw(b""), msgspec.Raw(b"null")
 _ENCODER = msgspec.json.Encoder()
-_PLAIN_KINDS = re.compile(rb'(".*)|(-?\d{1,15})|(-?\d+[.eE].*)|([tf].*)|(null)|([\[{].*)')
+_PLAIN_KINDS = rb'(".*)|(-?\d{1,15})|(-?\d+[.eE].*)|([tf].*)|(null)|([\[{].*)'
 """Values that match the same group are converted alike."""
 
 Convert = Callable[[Column], Column]
@@ -201,9 +201,8 @@ def fields_in(records: Iterable[dict[str, Any]]) -> list[str]:
 def _columns_of_dicts(
     records: list[RawRecord], names: Sequence[str], convert: Convert = lambda texts: texts
 ) -> dict[str, Column]:
-    if len(names) >= tuning.WIDE and sum(map(len, records)) * tuning.SPARSE_JSON < len(
-        records
-    ) * len(names):
+    is_wide, cells = len(names) >= tuning.WIDE, len(records) * len(names)
+    if is_wide and sum(map(len, records)) * tuning.SPARSE_JSON < cells:
         # The fields that no record has are all one array.
         columns = dict.fromkeys(names, convert(_column(repeat(_ABSENT, len(records)))))
         present = [name for name in fields_in(records) if name in columns]
@@ -220,10 +219,9 @@ def _sparse_columns(
     for row, record in enumerate(records):
         for name, text in record.items():
             cells[name][row] = text
-    alike = defaultdict(list)
+    alike, kind_of = defaultdict(list), re.compile(_PLAIN_KINDS).fullmatch
     for name in names:
-        found = (_PLAIN_KINDS.fullmatch(text) for text in cells[name].values())
-        kinds = {match and match.lastindex for match in found}
+        kinds = {match and match.lastindex for match in map(kind_of, cells[name].values())}
         alike[name if len(kinds) > 1 or None in kinds else tuple(kinds)].append(name)
     for group in alike.values():
         values = convert(_column(chain([_ABSENT], *(cells[name].values() for name in group))))

@@ -16,8 +16,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -37,13 +37,13 @@ Point = tuple[int, int]
 """A literal's number, and an offset from its start."""
 
 
-class _Layout(NamedTuple):
+class _Layout(msgspec.Struct):
     spans: dict[str, tuple[Point, Point]]
     """Where each wanted field's text starts and ends."""
     found: list[str]
 
 
-class _Group(NamedTuple):
+class _Group(msgspec.Struct):
     """Lines that have had the same literals so far."""
 
     cursors: Numbers

@@ -59,9 +59,8 @@ class Scanner:
             words &= (1 << 8 * size) - 1
             return words == _word(text)
         found = np.ones(len(at), bool)
-        differ = records_at(self._raw, at, size).view(np.uint8) != np.frombuffer(
-            text * len(at), np.uint8
-        )
+        wanted = np.frombuffer(text * len(at), np.uint8)
+        differ = records_at(self._raw, at, size).view(np.uint8) != wanted
         found[np.flatnonzero(differ) // size] = False
         return found
 

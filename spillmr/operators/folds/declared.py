@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from spillmr.codec import buffers, keys
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import Values, fields_of, to_column, to_python, tuple_column, widened
+from spillmr.codec.columns.layout import list_column
 from spillmr.codec.key_columns import encode_elements, first_bytes, invert, ordered_doubles
 from spillmr.codec.numerals import EXACT, from_integers, magnitude, means, to_integers
 from spillmr.errors import JobError, brief
@@ -232,9 +233,8 @@ class _Top(ColumnFold):
         positions = positions[np.argsort(owners[positions], kind="stable")]
         sizes = np.bincount(owners[positions], minlength=groups.count)
         places = np.arange(len(positions)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        offsets = np.append(0, np.cumsum(np.minimum(sizes, self.declared.n))).astype(np.int32)
         kept = buffers.take(items, positions[places < self.declared.n])
-        return pa.ListArray.from_arrays(offsets, kept)
+        return list_column(kept, np.minimum(sizes, self.declared.n))
 
     def finish(self, states: Column) -> Values:
         # A value that was alone with its key has not been checked for None yet.

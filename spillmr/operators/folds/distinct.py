@@ -148,11 +148,8 @@ def _by_words(texts: Column, bits: int) -> _Coded | None:
 
 
 def _by_slots(values: Column) -> _Coded:
-    slots, starts = (
-        HashedSlots([values.type], 1 << 62),
-        range(0, len(values), tuning.DISTINCT_HASHED_AT_ONCE),
-    )
+    slots, step = HashedSlots([values.type], 1 << 62), tuning.DISTINCT_HASHED_AT_ONCE
     codes = np.concatenate(
-        [slots.of([values.slice(at, tuning.DISTINCT_HASHED_AT_ONCE)]) for at in starts]
+        [slots.of([values[at : at + step]]) for at in range(0, len(values), step)]
     )
     return codes, lambda chosen: slots.keys(chosen)[0]

@@ -140,14 +140,11 @@ class Gathering(ColumnFold):
     def of_long(self, values: LongGroup) -> Values:
         raise NotImplementedError
 
-    def checked(self, values: Column) -> Column:
-        return values
-
     def prepared(self, values: Column) -> Column:
         values = self.picked(values)
         if pa.types.is_primitive(values.type) and not pa.types.is_temporal(values.type):
             values = values.cast(pa.int64()) if values.type == pa.bool_() else widened(values)
-        return self.checked(values)
+        return values
 
     def start(self, values: Column) -> Column:
         if (valid := buffers.valid_rows(values := self.prepared(values))) is None:

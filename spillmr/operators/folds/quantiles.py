@@ -7,8 +7,9 @@ import numbers
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +25,7 @@ from spillmr.codec.columns import (
     tuple_column,
     widened,
 )
-from spillmr.codec.columns.layout import Tag, tag_of
+from spillmr.codec.columns.layout import Tag, spread, tag_of
 from spillmr.codec.concat import concat
 from spillmr.codec.key_columns import encode_elements
 from spillmr.codec.numerals import EXACT, from_integers, magnitude, to_integers
@@ -43,7 +44,7 @@ class _NotPlainError(Exception):
     """Numpy cannot put these numbers in order."""
 
 
-class _Places(NamedTuple):
+class _Places(msgspec.Struct):
     """Where a quantile lies in each sorted group: `rests / q.denominator` past the `ranks`."""
 
     q: Fraction
@@ -71,11 +72,10 @@ class Quantiles(Packing):
         self._qs.append(declared.fraction)
         return len(self._qs) - 1
 
-    def checked(self, values: Column) -> Column:
-        kind = values.type
-        if kind in (pa.int64(), pa.float64(), pa.null()) or pa.types.is_decimal(kind):
-            return values
-        if tag_of(values) is Tag.DECIMAL:
+    def prepared(self, values: Column) -> Column:
+        kind = (values := super().prepared(values)).type
+        is_decimal = pa.types.is_decimal(kind) or tag_of(values) is Tag.DECIMAL
+        if is_decimal or kind in (pa.int64(), pa.float64(), pa.null()):
             return values
         return to_column(list(map(self._as_number, to_python(values))))
 
@@ -97,10 +97,7 @@ class Quantiles(Packing):
         filled = sizes[sizes > 0]
         results = self._interpolated(filled, lambda ranks: _at_ranks(values, filled, ranks))
         if len(filled) < len(sizes):
-            rows = pa.array(np.cumsum(sizes > 0) - 1, mask=sizes == 0)
-            results = [
-                each.take(rows) if _is_plain(each) else _spread(each, rows) for each in results
-            ]
+            results = [spread((np.flatnonzero(sizes), each), len(sizes)) for each in results]
         return self._joined(results)
 
     def of_long(self, values: LongGroup) -> Values:
@@ -118,15 +115,6 @@ class Quantiles(Packing):
         found = find([ranks for p in places for ranks in (p.ranks, p.ranks + (p.rests > 0))])
         sides = zip(found[::2], found[1::2], places, strict=True)
         return [to_column(_between(*each, self._room.widens)) for each in sides]
-
-
-def _is_plain(column: Column) -> bool:
-    return pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
-
-
-def _spread(column: Column, rows: Column) -> Column:
-    values = to_python(column)
-    return to_column([None if row is None else values[row] for row in rows.to_pylist()])
 
 
 def _plain(values: Column) -> Numbers | None:
@@ -168,7 +156,7 @@ def _in_long(values: LongGroup, ranks: list[Numbers]) -> list[Column]:
     def pieces() -> Iterator[Numbers]:
         return map(plain, values.pieces(values.piece_bytes // 8))
 
-    if _is_plain(pa.nulls(0, kind)) or pa.types.is_signed_integer(kind):
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_signed_integer(kind):
         # A cast fails if one scale cannot hold them all.
         with contextlib.suppress(_NotPlainError, pa.ArrowInvalid, pa.ArrowNotImplementedError):
             sample = np.concatenate(list(map(plain, values.sample.pieces)))

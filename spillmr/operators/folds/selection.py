@@ -111,7 +111,7 @@ def _sifted(pieces: Pieces, low: Any, high: Any, most: int) -> tuple[list[list[i
         counts += len(piece) - np.count_nonzero(is_near)
         is_near &= piece <= high
         near = piece.compress(is_near)
-        counts += [_count(near, low), _count(near, high)]
+        counts += [[np.count_nonzero(near < b), np.count_nonzero(near <= b)] for b in (low, high)]
         inside.add(_inside(near, low, high))
     return counts.tolist(), inside
 
@@ -121,7 +121,3 @@ def _inside(numbers: Numbers, low: Any, high: Any) -> Numbers:
         numbers = numbers if low is None else numbers[numbers > low]
         return numbers if high is None else numbers[numbers < high]
     return numbers[(numbers > low) & (numbers < high)]
-
-
-def _count(numbers: Numbers, bound: Any) -> tuple[int, int]:
-    return int(np.count_nonzero(numbers < bound)), int(np.count_nonzero(numbers <= bound))

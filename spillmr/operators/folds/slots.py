@@ -50,9 +50,7 @@ class RangeSlots:
 
     def __init__(self, kinds: list[pa.DataType], ranges: list[range]) -> None:
         self._kinds, self.ranges = kinds, ranges
-        self.size = 1
-        for each in ranges:
-            self.size *= each.stop - each.start + 1
+        self.size = math.prod(each.stop - each.start + 1 for each in ranges)
 
     def widened(self, needed: list[range]) -> "RangeSlots":
         """With room to spare, so that ascending keys outgrow it ever more rarely."""
@@ -192,10 +190,8 @@ class _Texts:
         if _repeat_their_dictionaries([column]):
             return self.words(column.dictionary, widest).take(column.indices.to_numpy(), axis=0)
         cells = Spans.of(column)
-        lengths = cells.lengths
-        while np.count_nonzero(odd := lengths > 8 * self._width) * tuning.ROWS_FOR_AN_ODD_KEY > len(
-            lengths
-        ):
+        lengths, few = cells.lengths, len(column) // tuning.ROWS_FOR_AN_ODD_KEY
+        while np.count_nonzero(odd := lengths > 8 * self._width) > few:
             if 2 * self._width > widest:
                 break
             self._width *= 2
