@@ -17,7 +17,8 @@ from benchmark.measure import DENSE, Command, RunError, checked, measure
 
 WORKERS = 64
 MOST_IN_MAIN = 0.03
-ROWS = 20 * MILLION
+ROWS = 26 * MILLION
+"""So that the quickest of the jobs takes about 20 CPU-seconds."""
 SORT = "sort", "--key", "user"
 INPUTS = {"plain": ("plain", 1), "one .gz": ("gzip", 1), "100 .gz": ("gzip-files", 100)}
 OUTPUTS = {"a directory": "sorted", "one TSV": "sorted.tsv", "one Parquet": "sorted.parquet"}
