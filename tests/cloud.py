@@ -3,6 +3,7 @@
 The server is moto's, unless `SPILLMR_TEST_S3` names the one that `scripts/ceph` started.
 """
 
+import json
 import os
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 from scripts.benchmark.proxy import Proxy
 
 KEY, SECRET, REGION = "dummy-key", "dummy-secret", "us-east-1"
+_CLOSED_PORT = "http://127.0.0.1:1"
 # moto's own server would first import every one of AWS's services.
 _MOTO = """
 import logging, sys
@@ -50,27 +52,37 @@ def s3(s3_server):
     )
 
 
-@pytest.fixture
-def bucket(s3, s3_server, monkeypatch, tmp_path_factory):
-    """`s3://NAME`, which is empty, with the environment set to reach it."""
-
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch, tmp_path):
+    """So that even a test that names a bucket by mistake meets no real store, and no real key."""
     for name in list(os.environ):
         if name.startswith(("AWS_", "GOOGLE_", "AZURE_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    home = tmp_path_factory.mktemp("aws")
+    google = {"gcs_base_url": _CLOSED_PORT, "disable_oauth": True}
+    google |= dict.fromkeys(["client_email", "private_key", "private_key_id"], "")
     settings = {
         "AWS_ACCESS_KEY_ID": KEY,
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_REGION": REGION,
-        "AWS_ENDPOINT_URL": s3_server,
+        "AWS_ENDPOINT_URL": _CLOSED_PORT,
         "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_METADATA_ENDPOINT": s3_server,
-        "AWS_EC2_METADATA_SERVICE_ENDPOINT": s3_server,
-        "AWS_CONFIG_FILE": str(home / "config"),
-        "AWS_SHARED_CREDENTIALS_FILE": str(home / "credentials"),
+        "AWS_METADATA_ENDPOINT": _CLOSED_PORT,
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": _CLOSED_PORT,
+        "AWS_CONFIG_FILE": f"{tmp_path}-aws-config",
+        "AWS_SHARED_CREDENTIALS_FILE": f"{tmp_path}-aws-credentials",
+        "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(google),
+        "AZURE_STORAGE_ACCOUNT_NAME": "dummy",
+        "AZURE_STORAGE_ACCOUNT_KEY": "ZHVtbXk=",
+        "AZURE_STORAGE_ENDPOINT": _CLOSED_PORT,
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def bucket(s3, s3_server, only_loopback, monkeypatch):
+    """`s3://NAME`, which is empty, with the environment set to reach it."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     name = f"test-{os.urandom(6).hex()}"
     s3.create_bucket(Bucket=name)
     yield f"s3://{name}"
