@@ -12,6 +12,7 @@ same holds when the reducers share one run by ranges of keys.
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
@@ -28,7 +29,7 @@ from spillmr.errors import DamagedError
 from spillmr.job.policies import Store
 from spillmr.shuffle.read_ahead import DistantRun, Fetch, Plan, at_once
 from spillmr.shuffle.rows import Rows
-from spillmr.shuffle.stores import InObjects, LocalDisk, store_at
+from spillmr.shuffle.stores import InObjects, InOneObject, LocalDisk, place_of, store_at
 from spillmr.system import fs, tuning
 
 T = TypeVar("T")
@@ -113,6 +114,15 @@ class Storage:
         """For spills that only this task will read."""
         return replace(self, store=LocalDisk()) if self.is_distant else self
 
+    @contextmanager
+    def together(self) -> Iterator["Storage"]:
+        """For spills that are read only after this block, and are all deleted at once."""
+        with ExitStack() as uploading:
+            if isinstance(self.store, InObjects):
+                yield replace(self, store=InOneObject(self.store.prefix, uploading))
+            else:
+                yield self
+
     def write(self, runs: Iterable[Iterable[Rows]]) -> Spill:
         ratio = (
             tuning.COMPRESSION_PAYS_BELOW
@@ -125,7 +135,7 @@ class Storage:
 
     def delete(self, spills: Iterable[Spill]) -> None:
         if self.is_distant:
-            fs.remove_all(spill.handle for spill in spills)
+            fs.remove_all({place_of(spill.handle)[0] for spill in spills})
             return
         for spill in spills:
             self.store.delete(spill.handle)

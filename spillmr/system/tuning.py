@@ -243,6 +243,8 @@ SPILL_TAIL = 64 * KIB
 """What is first read of a spill in an object store. It holds the index of 1,000 blocks."""
 RUN_RANGE_BYTES = 512 * KIB, 8 * MIB
 """One request for a run in an object store. The least is the largest block."""
+SPILLS_IN_ONE_OBJECT = 1024 * MIB
+"""Of one map task. An upload for each spill would wait for three requests, one after another."""
 RANGES_AHEAD = 4
 REQUESTS_AT_ONCE = 16
 """Of one merge, or for small objects. At 50 ms each, the least ranges then come at 160 MB/s."""

@@ -91,8 +91,8 @@ class MapWork(Work):
             return
         combining = combining_of(stage.combiner, stage.reducer.widens, budget)
         sizes = TableSizes(self.table, budget.largest_table, budget.hash_window)
-        spiller = Spiller(self.storage, stage.partitioning.layout, combining, sizes)
-        yield spiller
+        with self.storage.together() as storage:
+            yield (spiller := Spiller(storage, stage.partitioning.layout, combining, sizes))
         report.spills, report.rows_out = spiller.spills, sum(s.rows for s in spiller.spills)
 
 

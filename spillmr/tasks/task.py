@@ -23,6 +23,7 @@ from spillmr.reuse.fingerprint import state_of
 from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import Uses
 from spillmr.shuffle.runs import Spill, Storage
+from spillmr.shuffle.stores import place_of
 from spillmr.system import fs
 from spillmr.system.budget import Budget
 from spillmr.system.machine import peak_resident_memory
@@ -132,7 +133,7 @@ class Report(msgspec.Struct, kw_only=True):
 
     def files(self) -> list[str]:
         """What kept work needs in scratch."""
-        spills = (spill.handle for spill in self.spills)
+        spills = (place_of(spill.handle)[0] for spill in self.spills)
         sample = [self.sample.path] if self.sample else []
         return [*spills, *sample, *self.checksums, *self.skipped.files()]
 
@@ -155,7 +156,8 @@ class Report(msgspec.Struct, kw_only=True):
             return None if is_lost else known
 
         for spill in filter(lambda spill: is_url(spill.handle), self.spills):
-            if not ((now := look_up(spill.handle)) and now.size == spill.size):
+            url, start = place_of(spill.handle)
+            if not ((now := look_up(url)) and now.size >= start + spill.size):
                 spill.handle = ""
         if self.sample:
             self.sample.checksum = if_unchanged(self.sample.path, self.sample.checksum)

@@ -8,6 +8,7 @@ import pytest
 
 import spillmr
 from spillmr.errors import JobError, OutputBusyError, OutputError, UsageError
+from spillmr.reuse import uses
 from spillmr.system import tuning
 from spillmr.system.objects import store
 from spillmr.system.remote_workspace import RemoteWorkspace, remove_workspace, workspaces_under
@@ -69,6 +70,18 @@ def test_merge_passes_stay_on_the_disk_and_nothing_is_left(scratch, proxy, tiny_
     assert names(scratch) == []
 
 
+def test_a_tasks_spills_share_an_object_and_are_kept(scratch, proxy, tiny_buffers, monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_DISTANT_RUN", 0)
+    monkeypatch.setattr(tuning, "SPILLS_IN_ONE_OBJECT", 4000)
+    options = {"resume": True, "split_size": "1M", "reducers": 1}
+    fail_at("reducer 0", scratch, **options)
+    result = count(scratch, **options)
+    assert list(result) == COUNTS
+    assert result.stats["map"]["tasks_reused"] == 1
+    assert 1 < on_spills(proxy)["PUT"] <= result.stats["shuffle"]["runs"] / 2
+    assert names(scratch) == []
+
+
 def test_another_machine_resumes_from_one_listing(scratch, bucket, proxy, monkeypatch):
     write("in/b.txt", "bad\n")
     upload("in", inputs := f"{bucket}/in")
@@ -77,6 +90,7 @@ def test_another_machine_resumes_from_one_listing(scratch, bucket, proxy, monkey
     os.mkdir("elsewhere")
     monkeypatch.chdir("elsewhere")
     monkeypatch.setenv("XDG_CACHE_HOME", os.getcwd())
+    monkeypatch.setitem(uses._VERSIONS, "library", lambda path: "another machine's stamp")
     proxy.requests.clear()
     result = count(scratch, **options)
     mapped = result.stats["map"]
