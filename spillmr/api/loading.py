@@ -18,6 +18,7 @@ from spillmr.builtins.octo import is_octo, octo_job
 from spillmr.errors import UsageError
 from spillmr.job.base import Job, Pipeline, as_job, fields_named, set_field
 from spillmr.job.calls import running
+from spillmr.system.objects.urls import shown
 
 
 class JobRequest(NamedTuple):
@@ -45,8 +46,8 @@ def load_job(spec: str) -> Job:
             module = _import(where)
         else:
             raise UsageError(
-                f"no job named {spec!r}; JOB is file.py, file.py:name, package.module:name "
-                f"or a built-in: {', '.join(builtins.SUMMARIES)}"
+                f"no job named {shown(spec)!r}; JOB is file.py, file.py:name, "
+                f"package.module:name or a built-in: {', '.join(builtins.SUMMARIES)}"
             )
         if name and not hasattr(module, name):
             raise UsageError(f"{where} has no {name!r}")

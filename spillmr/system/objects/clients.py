@@ -4,6 +4,7 @@ import errno
 import functools
 import importlib
 import os
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -12,7 +13,8 @@ import obstore.store
 
 from spillmr.system import tuning
 
-_VARIABLES = ("AWS_", "GOOGLE_", "AZURE_")
+_VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
+_ENDPOINT = re.compile(r"[A-Z]+_(STORAGE_)?(ENDPOINT(_URL(_S3)?)?|BASE_URL)")
 _TRUE = ("1", "true", "yes", "on")
 _KEYS_LAST = timedelta(minutes=9)
 """botocore renews those that have under ten minutes left."""
@@ -23,13 +25,16 @@ _NO_CREDENTIALS = (
 
 
 def client_of(bucket: str) -> Any:
-    settings = tuple(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+    prefix = _VARIABLES[bucket.partition(":")[0]]
+    settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith(prefix))
     return _client(bucket, settings)
 
 
 @functools.lru_cache(maxsize=16)
-def _client(bucket: str, settings: object) -> Any:
-    """`settings` only keys the cache: a notebook may set its keys after a first failure."""
+def _client(bucket: str, settings: tuple[tuple[str, str], ...]) -> Any:
+    """`settings` key the cache, since a notebook may set its keys after a first failure."""
+    for name, value in settings:
+        _check(name, value, bucket)
     options: Any = {"allow_http": True, "timeout": "1d", "read_timeout": "60s"}
     retries: Any = {
         "max_retries": tuning.REQUEST_RETRIES,
@@ -37,6 +42,14 @@ def _client(bucket: str, settings: object) -> Any:
     }
     more = _from_botocore(bucket) if bucket.startswith("s3") and _needs_botocore() else {}
     return obstore.store.from_url(bucket, client_options=options, retry_config=retries, **more)
+
+
+def _check(name: str, value: str, bucket: str) -> None:
+    """obstore would panic."""
+    if _ENDPOINT.fullmatch(name) and not re.fullmatch(r"https?://[!-~]+", value):
+        raise OSError(errno.EINVAL, f"{name} must be a URL such as https://host:port", bucket)
+    if name.endswith(("_KEY_ID", "_TOKEN", "_REGION")) and not value.isprintable():
+        raise OSError(errno.EINVAL, f"{name} holds a line break or a control character", bucket)
 
 
 def _is_set(*names: str) -> bool:

@@ -45,6 +45,10 @@ def retold(function: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[s
         except (exceptions.BaseError, OSError, ValueError) as error:
             is_ours = isinstance(error, OSError) and error.errno is not None
             failure = error if is_ours else _retell(error, url)
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # It cannot be imported.
+                raise
+            failure = OSError(errno.EINVAL, "the endpoint or a credential is malformed", url)
         raise failure
 
     return call
@@ -65,7 +69,7 @@ def _retell(error: Exception, url: str) -> OSError:
         return FileNotFoundError(errno.ENOENT, "there is no such object", url)
     if status in (401, 403):
         return PermissionError(errno.EACCES, f"access is denied ({answer}); check the keys", url)
-    if status == 416:
+    if status == 416 or "Wanted range starting at" in text:
         return UnsatisfiableRangeError(errno.ERANGE, "the object is too short", url)
     if status:
         return OSError(errno.EIO, f"the server answered {answer}", url)

@@ -1,9 +1,10 @@
 """Where a request is made: in this process, or in a helper process that ends with it.
 
-obstore's first request starts threads, which a forked child lacks and would wait for for ever. So a
-job's main process, which forks its workers, leaves requests to a helper; and so does the child of a
-process that has made any. Each call has a socket to itself, and a thread in the helper. The caller
-needs no thread, even to have many requests under way.
+obstore's first request starts threads, which a forked child lacks and would wait for for ever. It
+would also share their epoll descriptor, and so hand the parent events that point into its own
+memory. So a job's main process, which forks its workers, leaves requests to a helper; and so does
+the child of a process that has made any. Each call has a socket to itself, and a thread in the
+helper. The caller needs no thread, even to have many requests under way.
 """
 
 import contextlib
@@ -26,6 +27,10 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_STANDARD_LIBRARY = [
+    os.path.join(os.path.dirname(os.__file__), each) for each in ("", "lib-dynload")
+]
+"""It comes first, since the job's folder may have a `random.py`."""
 
 
 class Pending(Protocol[T_co]):
@@ -40,7 +45,7 @@ class _Helper:
         self._idle: list[Connection] = []
         with theirs:
             # In a group of its own, since the clean-up after Ctrl-C needs it.
-            command = [sys.executable, "-c", _START, *sys.path]
+            command = [sys.executable, "-c", _START, *_STANDARD_LIBRARY, *sys.path]
             # Otherwise each of its threads would keep what it had freed.
             variables = os.environ | {"MALLOC_ARENA_MAX": "1", "TOKIO_WORKER_THREADS": "2"}
             self._process = subprocess.Popen(

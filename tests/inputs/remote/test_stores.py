@@ -92,7 +92,7 @@ def test_what_a_prefix_or_a_glob_takes(bucket, s3):
             taken(path)
 
 
-def test_a_listing_is_paged_and_goes_on_where_it_broke_off(bucket, proxy, monkeypatch):
+def test_a_large_subfolder_is_not_listed_unless_it_is_read(bucket, proxy, monkeypatch):
     monkeypatch.setattr(buckets, "_PAGE", 4)
     names = [*(f"in/{n}" for n in range(9)), *(f"in/sub/{n}" for n in range(5))]
     put(bucket, **{name: name for name in names})
@@ -264,6 +264,15 @@ def test_worker_processes(bucket):
     done = cli("run", "wordcount", bucket, "--workers", 2, "--split-size", "100K", "--quiet")
     assert done.stdout == "".join(f"{k}\t{v}\n" for k, v in sorted(run("wordcount", "in")))
     assert done.stderr == ""
+
+
+def test_a_jobs_neighbour_hides_no_module_from_the_helper(bucket):
+    put(bucket, a="word\n")
+    write("job/random.py", "")
+    write(
+        "job/words.py", "import spillmr\nclass J(spillmr.Job):\n  mapper = lambda _, p, l: [(l, 1)]"
+    )
+    assert cli("run", "job/words.py", f"{bucket}/a").stdout == "word\t1\n"
 
 
 def test_mistakes_are_explained_at_once(bucket, proxy, s3):

@@ -200,6 +200,8 @@ def test_no_secret_is_in_a_failure(server):
             with pytest.raises((InputError, UsageError), match=problem) as raised:
                 records(url)
             assert MARKER not in whole_story(raised.value)
+    with pytest.raises(UsageError, match=f"no job named '{server.url}/a'"):
+        run(f"{server.url}/a?key={MARKER}")
 
 
 def test_keys_in_a_stores_url_are_refused(bucket):

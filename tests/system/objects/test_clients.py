@@ -83,3 +83,13 @@ def test_a_refusal_is_not_retried_and_its_reply_not_quoted(bucket, monkeypatch, 
             assert MARKER in seen[-1] and MARKER not in whole_story(raised.value)
         server.shutdown()
     assert len(seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("AWS_ENDPOINT_URL", "127.0.0.1:1"), ("AWS_ACCESS_KEY_ID", f"{MARKER}\r")]
+)
+def test_a_malformed_setting_is_named(bucket, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(OSError, match=name) as raised:
+        store.read(f"{bucket}/a")
+    assert MARKER not in whole_story(raised.value)

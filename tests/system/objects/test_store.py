@@ -134,3 +134,11 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), store.start_read("{bucket}/a").re
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=100)
     assert (done.returncode, done.stdout) == (0, b"6 b'parent'\n"), done.stderr
+
+
+def test_a_listing_goes_on_from_the_page_that_broke_off(bucket, proxy):
+    urls = [f"{bucket}/{number:04}" for number in range(1003)]
+    list(store.each(store.put, ((url, b"") for url in urls)))
+    unused = fail_once(proxy, "drop body", lambda request: "continuation-token" in request.path)
+    assert [each.url for each in store.listing(bucket)] == urls
+    assert not unused and "start-after=0999" in proxy.requests[-1].path
