@@ -14,6 +14,7 @@ from spillmr.cli.run import run
 from spillmr.cli.scratch import scratch
 from spillmr.display.terminal import harmless, tell
 from spillmr.errors import Interrupted, SpillmrError
+from spillmr.system.objects.urls import shown
 
 EXAMPLES = """\b
 Example:
@@ -65,7 +66,10 @@ def _exit_code() -> int:
         # Click quotes some arguments as they came, and a shell's glob can bring any file name.
         text = io.StringIO()
         error.show(text)
-        print(harmless(text.getvalue()), end="", file=sys.stderr)
+        message = text.getvalue()
+        for argument in sys.argv[1:]:
+            message = message.replace(argument, shown(argument))
+        print(harmless(message), end="", file=sys.stderr)
         return error.exit_code
     except SpillmrError as error:
         tell(str(error))

@@ -24,6 +24,10 @@ class Place(msgspec.Struct):
     def __str__(self) -> str:
         return f"{self.file.name}, {self.unit} {numbers_in_file([self])[0]}"
 
+    def roughly(self) -> str:
+        """Without reading all that comes before it, as its line's number would need."""
+        return f"{self.file.name}, from byte {self.offset}" if self.offset else str(self)
+
 
 def stretch(first: Place, last: Place) -> str:
     """The records from one place to another, as a message names them."""

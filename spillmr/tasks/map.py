@@ -172,7 +172,8 @@ class _MapTask:
                 sampling.limit(batch)
             self._report.keys += batch.count
             if (grown := high_water() - peak) > self._work.budget.share // 2:
-                what = f"reading the input at {batch.place(0)}, which took {format_size(grown)}"
+                place = batch.place(0).roughly()
+                what = f"reading the input at {place}, which took {format_size(grown)}"
                 self._report.bulkiest = max(self._report.bulkiest, (grown, what))
             self._done_before, self._done = self._done, done
             yield batch

@@ -10,6 +10,8 @@ import pytest
 import spillmr
 from spillmr.builtins import Aggregate, Sort, WordCount
 from spillmr.errors import InputError, JobError, SpillmrError
+from spillmr.inputs.places import Place
+from spillmr.inputs.reading import InputFile, Reading
 from tests.running import run, write, write_table
 from tests.support import cli
 
@@ -125,3 +127,9 @@ def test_skipped_rows_of_parquet_are_not_called_lines():
     pq.write_table(pa.table({"n": ["1", "x"]}), "t.parquet")
     done = cli("run", "aggregate", "t.parquet", "--sum", "n", "--max-errors", "1")
     assert "t.parquet, row 2: " in done.stderr
+
+
+def test_a_rough_place_reads_nothing():
+    file = InputFile("no-such-file", Reading())
+    assert Place(file, 3, offset=70).roughly() == "no-such-file, from byte 70"
+    assert Place(file, 3).roughly() == "no-such-file, line 3"

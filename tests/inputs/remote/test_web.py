@@ -162,6 +162,7 @@ def test_no_secret_is_in_anything_that_a_run_leaves_or_prints(server, bucket, tm
         cli(*inputs, *kept, "-o", "out"),
         cli(*inputs, *kept, "-o", f"{bucket}/out", "--scratch", f"{bucket}/scratch"),
         cli("run", "job.py", signed.replace(".txt", "2.txt"), "-o", "failed", "--resume", code=1),
+        cli("stats", "out", signed, code=2),
     ]
     assert f"{server.url}/private.txt" in Path("out/_skipped.jsonl").read_text()
     assert "ZeroDivisionError" in runs[3].stderr
