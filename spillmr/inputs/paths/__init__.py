@@ -62,8 +62,8 @@ class Lister:
         self._recursive = recursive
         self._output = output
         self._own = [*scratch, *([output] if output else [])]
-        is_file = output and kind_at(output) == "file"
-        self._output_file_name = os.path.basename(output) if output and is_file else None
+        may_be_a_file = output and (is_url(output) or kind_at(output) == "file")
+        self._output_file_name = os.path.basename(output) if output and may_be_a_file else None
         self._sampler = Sampler()
         self._versioned = VersionedTables()
 
@@ -155,7 +155,8 @@ class Lister:
     def _is_own(self, path: str) -> bool:
         """Whether a path is our output or scratch. A user's file in that place is refused."""
         resolved = file_system_of(path).resolve(path)
-        if self._output_file_name and resolved == self._output and not is_marked(resolved):
+        is_output = self._output_file_name and resolved == self._output
+        if is_output and kind_at(path) == "file" and not is_marked(resolved):
             raise self._is_output(path)
         return any(fs.is_inside(resolved, own) for own in self._own)
 

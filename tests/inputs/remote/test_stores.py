@@ -256,6 +256,15 @@ def test_the_output_and_scratch_may_lie_among_the_inputs(bucket):
         assert list(run("wordcount", f"{bucket}/in", recursive=True, **options)) == [("x", 1)]
 
 
+def test_an_output_file_is_told_from_an_input(bucket):
+    put(bucket, **{"in/a.tsv": "x\n"})
+    for _ in range(2):
+        run("wordcount", f"{bucket}/in", output=f"{bucket}/in/out.tsv", overwrite=True)
+        assert store.read(f"{bucket}/in/out.tsv") == b"x\t1\n"
+    with pytest.raises(UsageError, match="is an input, so the output cannot replace it"):
+        run("wordcount", f"{bucket}/in", output=f"{bucket}/in/a.tsv", overwrite=True)
+
+
 def test_worker_processes(bucket):
     for number in range(3):
         write(f"in/{number}.gz", gzip.compress(lines(3000, number).encode()))
