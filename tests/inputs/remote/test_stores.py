@@ -178,7 +178,7 @@ def test_splits_download_little_more_than_the_file(bucket, proxy, form, monkeypa
     assert len(downloads(proxy)) < len(data) / (1 << 20) + 10
 
 
-def test_failing_requests_change_nothing(bucket, proxy, monkeypatch):
+def test_failing_requests_change_nothing(bucket, proxy):
     for number in range(20):
         write(f"in/{number}", lines(100, number))
     upload("in", bucket)
