@@ -48,6 +48,7 @@ from spillmr.system.budget import default_memory
 from spillmr.system.files import file_system_of
 from spillmr.system.machine import peak_resident_memory
 from spillmr.system.objects import urls
+from spillmr.tasks.ahead import whole_location
 from spillmr.tasks.sinks import Directory, File
 from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report
@@ -209,11 +210,8 @@ class _Run:
         if plan.deliver and request.on_delivering:
             request.on_delivering()
         self._kept = self._stack.enter_context(self._open_kept_work())
-        inputs = [file.location for file in self._files if file.is_stored]
-        inputs = [
-            path for path in inputs if not path.startswith(urls.WEB)
-        ]  # Those lack their keys.
-        some_inputs = inputs[:: len(inputs) // 100 + 1]
+        inputs = [file for file in self._files if file.is_stored]
+        some_inputs = list(map(whole_location, inputs[:: len(inputs) // 100 + 1]))
         self._scheduler.check_sees([directories.runs, directories.parts], some_inputs)
         jobs = [stage.job for stage in plan.stages]
         monitor = Monitor(self._memory, directories.runs, self._reporter, self._is_local, jobs)

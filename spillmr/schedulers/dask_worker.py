@@ -15,8 +15,7 @@ from spillmr.reuse.code import LongLivedImports
 from spillmr.schedulers.executor import run_packed
 from spillmr.schedulers.late_imports import LateImports
 from spillmr.schedulers.tether import Status, Tether
-from spillmr.system.files import file_system_of
-from spillmr.system.objects.urls import is_url, shown
+from spillmr.system.objects.urls import WEB, is_url, shown
 from spillmr.tasks.task import Report, Task
 
 TOPIC = "spillmr"
@@ -45,7 +44,8 @@ class Needs(NamedTuple):
         for path in self.inputs:
             if is_url(path):
                 if cause := _failure(_read, path):
-                    return f"cannot read the input {shown(path)} ({cause}); {_OWN_CREDENTIALS}"
+                    advice = "" if path.startswith(WEB) else f"; {_OWN_CREDENTIALS}"
+                    return f"cannot read the input {shown(path)} ({cause}){advice}"
             elif not os.access(path, os.R_OK):
                 return (
                     f"cannot see the input {path}; copy it to an object store, pipe it in as -, "
@@ -61,8 +61,12 @@ def _read_and_write(url: str) -> None:
 
 
 def _read(url: str) -> None:
-    with file_system_of(url).open(url) as file:
-        file.read_at(0, 1)
+    from spillmr.system.objects import store, web
+
+    if url.startswith(WEB):
+        web.facts_of(url)
+    else:
+        store.head(url)
 
 
 def _failure(attempt: Callable[[str], object], url: str) -> str | None:

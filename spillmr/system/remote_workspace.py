@@ -66,6 +66,11 @@ class RemoteWorkspace:
         spared = *spared, _HOLDER, *[_KEEP] * self.is_kept
         self._delete(self.path, lambda name: name.split("/")[0] not in spared)
 
+    def confirm(self) -> None:
+        """Raise if another run has taken over, and so may be using what is kept here."""
+        with fs.writing_in(self.path):
+            self._lock.confirm()
+
     def clear_in(self, directory: str, spared: Container[str]) -> None:
         self._delete(self.directory(directory), lambda name: name.split("/")[1] not in spared)
 

@@ -121,6 +121,9 @@ class Workspace:
         _restore_previous(self.path)
         fs.clear(self.path, {_LOCK, _HOLDER, _KEEP, *spared})
 
+    def confirm(self) -> None:
+        """Nothing can take an `flock` from its holder."""
+
     def clear_in(self, directory: str, spared: Container[str]) -> None:
         fs.clear(os.path.join(self.path, directory), spared)
 

@@ -28,6 +28,11 @@ def addresses_of(files: Iterable[InputFile]) -> Addresses:
     return [(address, address.whole) for address in found if address]
 
 
+def whole_location(file: InputFile) -> str:
+    """With any password or query, so never to be shown."""
+    return next((whole for _, whole in addresses_of([file])), file.location)
+
+
 @contextlib.contextmanager
 def reading_ahead(splits: list[Split], room: int, addresses: Addresses) -> Iterator[None]:
     """The splits will be read meanwhile, in this order and by this thread."""

@@ -167,6 +167,17 @@ def test_a_run_that_lost_its_lock_deletes_nothing(scratch):
         assert store.read(spill) == b"theirs"
 
 
+def test_a_run_that_was_replaced_does_not_free_the_kept_runs(scratch):
+    class Replaced(Count):
+        def teardown(self):
+            store.delete(f"{scratch}/{name}" for name in names(scratch) if "/lock-" in name)
+
+    with pytest.raises(OutputBusyError, match="lost its lock"):
+        run(Replaced, "in", output="out", scratch=scratch, resume=True)
+    assert any("/spill-" in name for name in names(scratch))
+    assert not os.path.exists("out")
+
+
 def test_scratch_must_be_outside_the_output_and_in_a_store(scratch, bucket):
     with pytest.raises(UsageError, match="inside the output"):
         count(scratch, output=bucket + "/scratch/")

@@ -232,6 +232,18 @@ def test_a_local_input_is_refused_with_advice(apart):
         run("wordcount", write("in.txt", "a\n"), **apart)
 
 
+def test_a_signed_url_reaches_the_workers_but_not_the_scratch(cluster, bucket, s3):
+    from spillmr.system.objects import store
+
+    write_inputs(bucket, rows=50)
+    signed = s3.generate_presigned_url("get_object", {"Bucket": bucket[5:], "Key": "in/words.txt"})
+    options = {"scheduler": cluster.scheduler.address, "scratch": f"{bucket}/scratch"}
+    result = run("code/job.py", signed, output="out", incremental=True, max_errors=1, **options)
+    assert list(result) == list(run("code/job.py", "in/words.txt", max_errors=1))
+    kept = b"".join(store.read(each.url) for each in store.listing(options["scratch"]))
+    assert b"in/words.txt" in kept and b"Signature" not in kept
+
+
 def test_a_worker_that_cannot_use_the_scratch_is_named(cluster, apart):
     def lose_access():
         from spillmr.system.objects import store

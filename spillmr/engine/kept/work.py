@@ -273,6 +273,7 @@ class KeptWork(NothingKept):
     def begin(self) -> None:
         """Tasks are about to run, so put what was forgotten and learnt on the disk."""
         self.journal.forget(lambda key: key[0] == "published")
+        self._directories.scratch.confirm()
         self.journal.rewrite()
         self._remove_unrecorded_files()
 
@@ -286,7 +287,9 @@ class KeptWork(NothingKept):
 
     def commit_step(self, number: int, result: StageResult) -> None:
         self.journal.commit(("step", self.step_identity(number)), result)
-        self.journal.flush()  # What the step read is about to be freed.
+        # What the step read is about to be freed.
+        self.journal.flush()
+        self._directories.scratch.confirm()
 
     def about_to_publish(self, staged: str) -> None:
         """Recorded first, so that after a kill the next run can tell whether the swap was made."""
