@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Container, Iterable
 from typing import Self
 
-from spillmr.errors import OutputBusyError, SpillmrError
+from spillmr.errors import OutputBusyError, SpillmrError, UsageError
 from spillmr.system import fs, tuning
 from spillmr.system.objects import store
 from spillmr.system.objects.lock import Lock, holder_of
 from spillmr.system.objects.store import ObjectInfo
+from spillmr.system.objects.urls import shown
 from spillmr.system.workspace import KEEP_SECONDS, NAME, WorkspaceInfo, name_for
 
 _LOCK, _HOLDER, _KEEP = "lock", "holder", "keep"
@@ -25,7 +26,7 @@ class RemoteWorkspace:
     """A locked prefix under `root`, emptied on exit unless `keep` was called."""
 
     def __init__(self, root: str, output: str | None = None, job: str = "") -> None:
-        self.root = root.rstrip("/")
+        self.root = _checked(root)
         self.path = f"{self.root}/{name_for(output)}"
         self._process = os.getpid()
         with fs.writing_in(self.root):
@@ -106,7 +107,7 @@ class RemoteWorkspace:
 def workspaces_under(root: str) -> list[WorkspaceInfo]:
     """The most recently used first."""
     found = []
-    for path in _paths_under(root.rstrip("/")):
+    for path in _paths_under(_checked(root)):
         own, folders = store.children(path)
         signed = {each.url: each.modified for each in own}.get(holder := f"{path}/{_HOLDER}")
         job = output = ""
@@ -133,6 +134,16 @@ def _remove_if_free(path: str, even_if_kept: bool) -> bool:
     except OutputBusyError:
         return False
     return True
+
+
+def _checked(root: str) -> str:
+    """A listing must give back the very names that were written."""
+    bucket, *folders = root.partition("://")[2].removesuffix("/").split("/")
+    if not bucket or "@" in bucket or {"", ".", ".."}.intersection(folders):
+        raise UsageError(
+            f"scratch is a bucket and a plain prefix, as s3://bucket/tmp; not {shown(root)}"
+        )
+    return root.removesuffix("/")
 
 
 def _paths_under(root: str) -> list[str]:

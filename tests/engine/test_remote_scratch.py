@@ -1,6 +1,8 @@
 """`--scratch` in an object store: what it costs, what it keeps, and what it leaves alone."""
 
 import os
+import re
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from spillmr.system import tuning
 from spillmr.system.objects import store
 from spillmr.system.remote_workspace import RemoteWorkspace, remove_workspace, workspaces_under
 from tests.cloud import SECRET, upload
+from tests.engine import faults
 from tests.running import run, write
 from tests.support import cli
 
@@ -101,6 +104,21 @@ def test_another_machine_resumes_from_one_listing(scratch, bucket, proxy, monkey
     assert names(scratch) == []
 
 
+def test_a_killed_run_is_resumed_at_once(scratch):
+    faults.write_job()
+    options = ["-o", "out", "--resume", "--scratch", scratch]
+    with faults.stalled(*options, fault=f"stall at {faults.LINES[-1]}"):
+        deadline = time.monotonic() + 60
+        while not any(re.search("/edition-.*-1$", name) for name in names(scratch)):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+    cli(*faults.RUN, *options)
+    result = spillmr.open_result("out")
+    assert dict(result) == faults.COUNTS
+    assert result.stats["map"]["tasks_reused"] > 0
+    assert names(scratch) == []
+
+
 def test_a_kept_run_that_is_gone_is_made_again(scratch):
     fail_at("reducer 0", scratch, resume=True)
     store.delete([f"{scratch}/{min(name for name in names(scratch) if '/spill-' in name)}"])
@@ -183,3 +201,6 @@ def test_scratch_must_be_outside_the_output_and_in_a_store(scratch, bucket):
         count(scratch, output=bucket + "/scratch/")
     with pytest.raises(UsageError, match="--scratch takes"):
         count("http://127.0.0.1:1/scratch")
+    for malformed in ("s3://", f"{bucket}//a", f"{bucket}/a/../b"):
+        with pytest.raises(UsageError, match="a plain prefix"):
+            count(malformed)
