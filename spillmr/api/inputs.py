@@ -77,7 +77,7 @@ def _folder_for_frames(options: Options, cleanup: contextlib.ExitStack) -> str:
 
         return cleanup.enter_context(RemoteWorkspace(options.scratch)).directory("frames")
     folder = TemporaryFolder(_scratch_root(options))
-    cleanup.callback(folder.remove)
+    cleanup.callback(lambda: folder.remove())  # It must hold the folder, which goes when dropped.
     return folder.path
 
 
