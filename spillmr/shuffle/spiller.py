@@ -153,13 +153,12 @@ class Spiller:
         count = sum(map(len, self._table))
         batch = self._combining.apply(sort_rows(self._take_table()).localised())
         self._limit = self._sizes.largest if len(batch) < count else self._sizes.usual
+        if not len(batch):
+            return
         if may_keep and batch.positions is None and batch.rows.weight < self._limit // 3:
-            self._table, self._weight, self._window_start = (
-                [batch.rows.unpacked()],
-                batch.rows.weight,
-                1,
-            )
-        elif len(batch):
+            self._table, self._window_start = [batch.rows.unpacked()], 1
+            self._weight = batch.rows.weight
+        else:
             if batch.positions is None:
                 batch = SortedRows(Rows.packed([batch.rows]), None, batch.is_first)
             self.spills.append(self._storage.write(self._runs(batch)))

@@ -6,9 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from spillmr.codec.columns import to_column, to_python
-from spillmr.shuffle.rows import Rows
+from spillmr.codec.columns import to_column, to_python, tuple_column
+from spillmr.shuffle.merge import merge
+from spillmr.shuffle.rows import Rows, with_continuations
+from spillmr.shuffle.runs import Storage
 from spillmr.shuffle.sort import sort_rows
+from spillmr.shuffle.spiller import Combining, Layout, Spiller, TableSizes
+from spillmr.shuffle.stores import LocalDisk
 from spillmr.system import tuning
 from tests.shuffle.test_sort import SHAPES
 
@@ -118,3 +122,66 @@ def test_blocks_are_no_heavier_than_the_budget_planned():
         one = rows.slice(0, 1)
         assert max(block.weight for block in rows.blocks(size)) <= 2.5 * size + one.weight
     assert max(block.size for block in rows.blocks(size)) <= size + one.size
+
+
+@pytest.mark.parametrize("last", ["dropped", "kept"])
+def test_a_combiner_may_leave_nothing_of_a_full_table(last, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "ROWS_PACKED_APART", 1)
+    storage = Storage(LocalDisk(), str(tmp_path), 1000)
+    combining = Combining(rewrite=lambda batch: batch.heads().slice(0, 0))
+    spiller = Spiller(storage, Layout(), combining, TableSizes(1000, 1000, 1000))
+    spiller.add(Rows.of(pa.repeat(b"a", 100), pa.nulls(100)))
+    kept = [b"b", b"cd"] if last == "kept" else []
+    spiller.add(Rows.of(pa.array(kept, pa.binary()), pa.nulls(len(kept))))
+    found = [rows for spill in spiller.close() for rows in storage.read(spill)]
+    assert listed(*found) == [(key, "None") for key in kept]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_runs_of_any_widths_merge_as_a_stable_sort_would(seed, tmp_path, monkeypatch):
+    """Each spill has its own widths, integer sizes and nulls. Keys differ by trailing NULs."""
+    monkeypatch.setattr(tuning, "SMALLEST_MERGE_BATCH", 1)
+    rng = random.Random(seed)
+    storage = Storage(LocalDisk(), str(tmp_path), 4000)
+    spiller = Spiller(storage, Layout(), Combining(), TableSizes(*[1 << 30] * 3))
+    prefix, expected = b"p" * rng.choice([0, 7, 30]), []
+
+    def texts(count, alphabet):
+        longest = rng.choice([1, 3, 4, 5, 8, 9, 13])
+        shortest = rng.choice([0, longest - 1, longest])
+        return [
+            bytes(rng.choices(alphabet, k=rng.randint(shortest, longest))) for _ in range(count)
+        ]
+
+    for _ in range(rng.choice([3, 15])):
+        count, edge = rng.choice([1, 40, 700]), 2 ** rng.choice([7, 15, 31, 62])
+        gaps = [None] * rng.randrange(2)
+        numbers = rng.choices([-edge, edge - rng.randrange(2), 0, *gaps], k=count)
+        cells = [rng.choice([text, *gaps]) for text in texts(count, b"\0x")]
+        keys, order = [prefix + key for key in texts(count, b"\0\0\0\1\xff")], texts(count, b"\0\1")
+        columns = pa.array(numbers, pa.int64()), pa.array(cells, pa.binary())
+        values = tuple_column(
+            [pa.array(range(len(expected), len(expected) + count)), *columns], count
+        )
+        order = order if seed % 2 else [b""] * count
+        given = pa.array(order, pa.binary()) if seed % 2 else None
+        spiller.add(Rows.of(pa.array(keys, pa.binary()), values, order=given))
+        spiller.spill()
+        expected += zip(keys, order, to_python(values), strict=True)
+    runs = [list(storage.read(spill)) for spill in spiller.spills]
+    assert any(rows.is_packed for run in runs for rows in run)
+    batches = list(with_continuations(merge(list(map(iter, runs)), rng.choice([20_000, 1 << 24]))))
+    expected.sort(key=lambda row: row[:2])
+    assert listed(*(b.gathered() for b in batches)) == [(k, repr(v)) for k, _, v in expected]
+    groups = sum(len(batch.starts) - batch.continues for batch in batches)
+    assert groups == len({key for key, _, _ in expected})
+
+
+@pytest.mark.parametrize("kind", VALUES)
+def test_packed_rows_weigh_at_least_what_they_unpack_to(kind):
+    rng = random.Random(1)
+    plain = rows_of(to_column([VALUES[kind](rng) for _ in range(200)]), rng)
+    rows = Rows.packed([plain])
+    bitmaps = 2 * 200 // 8
+    assert rows.size + bitmaps >= rows.unpacked().size
+    assert rows.batch.nbytes <= rows.weight <= 2 * plain.weight
