@@ -33,7 +33,8 @@ def table_step(order: Order, files: list[InputInfo], options: Options) -> Job:
     spec = Input("table", needs=order.named)
     if files[0].kind == "step" or _are_alike_results(files, spec):
         return _pair_step(order, spec, files, options)
-    heads = [head for file in files if (head := file.head(spec)).schema]
+    # Without their samples, which would be 64 KiB for each of any number of files.
+    heads = [head._replace(sample=b"") for file in files if (head := file.head(spec)).schema]
     first = heads[0].schema if heads else Schema({})
     names = [_name(key, first) for key in order.keys]
     spec = replace(_choosing(spec, order, first), share_batches=True)
