@@ -61,9 +61,9 @@ class _Layout(NamedTuple):
 
 
 @lru_cache(64)
-def _layout(name: str) -> _Layout:
+def _layout(name: str, size: int) -> _Layout:
     fields, serialized = json.loads(name)
-    record = np.dtype(list(map(tuple, fields)))
+    record = _record_of(fields, size)
     schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(serialized)))
     firsts, leaves = {}, list[pa.DataType]()
     for field in schema:
@@ -81,8 +81,23 @@ def _width_of(kind: pa.DataType) -> int:
     return 0 if kind == pa.null() else -(-kind.bit_width // 8)
 
 
+def _record_of(fields: list[tuple[str, Any]], size: int) -> np.dtype[Any]:
+    names, formats = zip(*fields, strict=True)
+    return np.dtype({"names": names, "formats": formats, "itemsize": size})
+
+
+def _new_records(count: int, fields: list[tuple[str, Any]]) -> Numbers:
+    """They end in zeros, if a few make them of a size that numpy gathers without `memmove`."""
+    size = np.dtype(fields).itemsize
+    rounded = 1 << (size - 1).bit_length()
+    if size < rounded <= min(size + tuning.SPARE_RECORD_BYTES, 32):
+        return np.zeros(count, _record_of(fields, rounded))
+    return np.empty(count, fields)
+
+
 def _as_batch(records: Numbers, schema: pa.Schema) -> pa.RecordBatch:
-    name = json.dumps([records.dtype.descr, schema.serialize().hex().decode()])
+    fields = [field for field in records.dtype.descr if field[0]]
+    name = json.dumps([fields, schema.serialize().hex().decode()])
     return pa.RecordBatch.from_arrays([_as_column(records)], [name])
 
 
@@ -96,8 +111,8 @@ class Records:
 
     def __init__(self, batch: pa.RecordBatch) -> None:
         self._schema, column = batch.schema, batch.column(0)
-        self.layout = _layout(self._schema.names[0])
-        self._width = width = self.layout.record.itemsize
+        self._width = width = column.type.byte_width
+        self.layout = _layout(self._schema.names[0], width)
         self._data = np.frombuffer(
             column.buffers()[1], np.uint8, width * len(column), width * column.offset
         )
@@ -203,7 +218,7 @@ def packed(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch | None:
         if (own := _fields_for(pieces)) is None:
             return None
         fields += [(f"{number}{suffix}", kind, sources) for suffix, kind, sources in own]
-    records, at = np.empty(sum(map(len, batches)), [field[:2] for field in fields]), 0
+    records, at = _new_records(sum(map(len, batches)), [field[:2] for field in fields]), 0
     if records.nbytes > buffers.LARGEST_OFFSET:
         return None
     for turn, batch in enumerate(batches):
@@ -290,11 +305,11 @@ def repacked(pieces: Sequence[Records]) -> pa.RecordBatch | None:
                 if kind.kind == "V":
                     widest.setdefault(name + _LENGTH, np.dtype("u1"))
     arrays = [piece.array for piece in pieces]
-    record, size = np.dtype(sorted(widest.items())), sum(map(len, arrays))
+    fields, size = sorted(widest.items()), sum(map(len, arrays))
     held = sum(array.nbytes for array in arrays)
-    if size * (record.itemsize - tuning.PADDED_BYTES) > tuning.PADDED_GROWTH * held:
+    if size * (np.dtype(fields).itemsize - tuning.PADDED_BYTES) > tuning.PADDED_GROWTH * held:
         return None
-    records, at = np.empty(size, record), 0
+    records, at = _new_records(size, fields), 0
     for piece, array in zip(pieces, arrays, strict=True):
         some, own = records[at : (at := at + len(array))], piece.layout.record
         for name in widest:

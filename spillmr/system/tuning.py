@@ -206,6 +206,9 @@ PADDED_BYTES = 10
 """Texts are padded to at most their mean length times the one, plus the other. A spilled byte costs
 about 2 ns. Measured on 300,000 texts of 8, 32 and 100 bytes, gathering takes 3, 9 and 27 ns padded,
 against 28, 42 and 72."""
+SPARE_RECORD_BYTES = 4
+"""So many may round a record up. Measured on 400,000 to 600,000: gathering takes 22 ns for 14 bytes
+and 10 for 16, and 20 for 28 bytes and 11 for 32."""
 MOST_PACKED_LEAVES = 16
 """Each takes a pass over all the records."""
 GATHERED_AT_ONCE = 4 * MIB

@@ -185,3 +185,10 @@ def test_packed_rows_weigh_at_least_what_they_unpack_to(kind):
     bitmaps = 2 * 200 // 8
     assert rows.size + bitmaps >= rows.unpacked().size
     assert rows.batch.nbytes <= rows.weight <= 2 * plain.weight
+
+
+@pytest.mark.parametrize(("width", "size"), [(2, 4), (9, 10), (13, 16), (28, 32), (62, 63)])
+def test_records_are_rounded_up_with_zeros(width, size):
+    rows = Rows.packed([Rows.of(pa.repeat(b"k" * width, 50), pa.repeat(1, 50))])
+    assert set(rows.batch.column(0).to_pylist()) == {(b"k" * width + b"\1").ljust(size, b"\0")}
+    assert listed(rows.take(np.array([49, 0]))) == [(b"k" * width, "1")] * 2
