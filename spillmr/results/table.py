@@ -133,9 +133,10 @@ class Field:
         """One shape for all, or each row's, with None where the cell is absent."""
         if self.numbers:
             shapes = [_SHAPE_OF_NUMBERS[some.type] for some in self.numbers]
-            valid = [some.is_valid().to_numpy(zero_copy_only=False) for some in self.numbers]
-            codes = sum(code * rows for code, rows in enumerate(valid))
-            return ByRow(shapes, np.asarray(codes)) if len(shapes) > 1 else shapes[0]
+            if len(shapes) == 1:
+                return shapes[0]
+            valid = (buffers.as_numpy(some.is_valid()) for some in self.numbers)
+            return ByRow(shapes, np.asarray(sum(code * rows for code, rows in enumerate(valid))))
         if (column := self.typed) is None:
             return self._spelt[1]
         if self.form != "jsonl" and isinstance(column.type, pa.JsonType):
@@ -164,13 +165,18 @@ def _numbers_in(values: Values) -> list[Column]:
     for part in values.flatten()[0].flatten() if tag is Tag.MIXED else [values]:
         if part.null_count == len(part):
             continue
-        if tag_of(part) is Tag.DECIMAL and not buffers.holds_any(part.field(0), b"Ee"):
+        if tag_of(part) is Tag.DECIMAL and not _has_exponents(part.field(0)):
             numbers += part.flatten()
         elif part.type in (pa.int64(), pa.float64()):
             numbers.append(part)
         else:
             return []
     return numbers
+
+
+def _has_exponents(numerals: Column) -> bool:
+    has_letters = buffers.bytes_of(numerals).max(initial=0) > ord("9")
+    return bool(has_letters) and buffers.holds_any(numerals, b"Ee")
 
 
 def _as_given(values: Values) -> Column | None:

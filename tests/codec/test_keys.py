@@ -257,3 +257,15 @@ def test_json_keys_are_equal_by_value():
     }
     for texts in (list(keys), ["1", None], ["1", "1.0e0"], ['"1"']):
         assert_encodes_as(pa.json_().wrap_array(pa.array(texts)), [keys[text] for text in texts])
+
+
+@pytest.mark.parametrize("longest", [0, 3, 18, 19, 20, 70])
+@pytest.mark.parametrize("widths", [[1], [3], [2, 4], [3, 2, 4]])
+def test_tuples_of_text_are_decoded_on_both_sides_of_64_bytes(longest, widths):
+    rng = random.Random(1)
+    keys = [
+        tuple("x" * rng.choice([longest, rng.randint(0, longest)]) for _ in range(width))
+        for width in widths * 50
+    ]
+    encoded = pa.array([b"skipped", *map(encode_key, keys)], pa.binary())[1:]
+    assert to_python(decode_keys(encoded, None)) == keys

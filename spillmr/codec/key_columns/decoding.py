@@ -1,9 +1,11 @@
 """Keys from their bytes, where those tell them."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 
-from spillmr.codec import buffers, keys
+from spillmr.codec import bitmaps, buffers, keys
 from spillmr.codec.buffers import Column, Numbers
 from spillmr.codec.columns import to_column, tuple_column
 
@@ -26,24 +28,36 @@ def decode_keys(encoded: Column, originals: Column | None) -> Column:
 
 def _decode_tuples(encoded: Column) -> Column | None:
     """Tuples of text, unless their lengths differ or any holds an escape."""
-    data, offsets = buffers.bytes_of(encoded), buffers.offsets_of(encoded)
-    offsets = offsets - offsets[0]
-    if buffers.holds_any(encoded, keys.MORE):
+    data, (origins, sizes) = buffers.bytes_of(encoded), buffers.starts_and_lengths(encoded)
+    ends, escapes = bitmaps.where_equal(data, keys.END + keys.MORE)
+    if escapes.max() or (stops := _ends_within(ends, origins.astype(np.intp), sizes)) is None:
         return None
-    ends = np.flatnonzero(data == keys.END[0])
-    step = len(ends) // len(encoded)
-    if not np.array_equal(ends[step - 1 :: step], offsets[1:] - 1):
-        return None
-    fields, starts = [], offsets[:-1] + 2
-    for field in range(step - 1):
-        stops = ends[field::step].astype(np.int32)
-        lengths = stops - starts
+    fields, starts = [], origins + 2
+    for start, stop in pairwise([np.zeros(1, np.uint8), *stops[:-1]]):
+        lengths = stop - start - 2
         if 0 < (width := int(lengths[0])) == lengths.min() == lengths.max():
-            fields.append(buffers.binary_from_records(buffers.records_at(data, starts, width)))
+            fields.append(
+                buffers.binary_from_records(buffers.records_at(data, starts + start, width))
+            )
         else:
-            fields.append(buffers.spans(data, starts, stops))
-        starts = stops + 2
+            fields.append(buffers.spans(data, starts + start, origins + stop))
     return tuple_column([field.view(pa.string()) for field in fields], len(encoded))
+
+
+def _ends_within(ends: Numbers, origins: Numbers, sizes: Numbers) -> list[Numbers] | None:
+    """How far into each key its first END is, its second and so on, if all have as many."""
+    count, left_over = divmod(bitmaps.count(ends), len(origins))
+    if left_over:
+        return None
+    if sizes.max() > 64:
+        found = list(bitmaps.positions(ends.view(np.uint8)).reshape(-1, count).T - origins)
+    else:
+        found, ahead = [], bitmaps.windows(ends, origins)
+        for _ in range(count):
+            borrowed = ahead - 1  # Clears the lowest bit, and sets those below it.
+            found.append(np.bitwise_count(borrowed & ~ahead))
+            ahead &= borrowed
+    return found if np.array_equal(found[-1], sizes - 1) else None
 
 
 def _decode(key: bytes) -> str | bytes | tuple[str, ...]:
