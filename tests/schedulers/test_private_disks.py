@@ -212,36 +212,31 @@ def test_the_files_that_a_job_names_are_carried(apart, bucket):
     assert cli("run", write("code/job.py", MRJOB), inputs, *flags(apart)).stdout == '"B"\t1\n'
 
 
-def test_kept_work_notices_a_change_in_a_module_that_only_the_starter_has(cluster, bucket):
+def test_kept_work_follows_the_starters_modules_and_holds_no_signature(cluster, bucket, s3):
+    from spillmr.system.objects import store
+
     def night():
         options = {"scheduler": cluster.scheduler.address, "scratch": f"{bucket}/scratch"}
-        settings = {"output": "out", "incremental": True, "max_errors": 5}
-        return run("code/job.py", f"{bucket}/in/words.txt", **options | settings).stats["map"]
+        result = run("code/job.py", signed, output="out", incremental=True, max_errors=5, **options)
+        return result.stats["map"]["tasks_reused"]
 
     write_inputs(bucket, rows=600)
+    signed = s3.generate_presigned_url("get_object", {"Bucket": bucket[5:], "Key": "in/words.txt"})
     night()
-    write("code/unused.py", "")
+    assert list(spillmr.open_result("out")) == list(
+        run("code/job.py", "in/words.txt", max_errors=5)
+    )
     os.rename("out", "yesterday")
-    assert night()["tasks_reused"] > 0
+    assert night() > 0
     write("code/parsing/numbers.py", "def number(text): return min(int(text), 500)")
-    assert night()["tasks_reused"] == 0
+    assert night() == 0
+    kept = b"".join(store.read(each.url) for each in store.listing(f"{bucket}/scratch"))
+    assert b"in/words.txt" in kept and b"Signature" not in kept
 
 
 def test_a_local_input_is_refused_with_advice(apart):
     with pytest.raises(spillmr.WorkerError, match=r"cannot see the input .*in\.txt; copy it"):
         run("wordcount", write("in.txt", "a\n"), **apart)
-
-
-def test_a_signed_url_reaches_the_workers_but_not_the_scratch(cluster, bucket, s3):
-    from spillmr.system.objects import store
-
-    write_inputs(bucket, rows=50)
-    signed = s3.generate_presigned_url("get_object", {"Bucket": bucket[5:], "Key": "in/words.txt"})
-    options = {"scheduler": cluster.scheduler.address, "scratch": f"{bucket}/scratch"}
-    result = run("code/job.py", signed, output="out", incremental=True, max_errors=1, **options)
-    assert list(result) == list(run("code/job.py", "in/words.txt", max_errors=1))
-    kept = b"".join(store.read(each.url) for each in store.listing(options["scratch"]))
-    assert b"in/words.txt" in kept and b"Signature" not in kept
 
 
 def test_a_worker_that_cannot_use_the_scratch_is_named(cluster, apart):
