@@ -26,6 +26,13 @@ make_server("127.0.0.1", 0, create_backend_app("s3"), True, fd=int(sys.argv[1]))
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "s3_server" in item.fixturenames:
+            item.add_marker("store")
+
+
 @pytest.fixture(scope="session")
 def s3_server():
     if named := os.environ.get("SPILLMR_TEST_S3"):
