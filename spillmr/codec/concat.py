@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from spillmr.codec.buffers import Column
-from spillmr.codec.casts import checked_cast
 from spillmr.codec.columns import PICKLED, fields_of, is_dicts, is_tuples, pickled_column, to_python
 from spillmr.codec.columns.decimals import widest_decimal
 from spillmr.codec.columns.layout import (
@@ -31,6 +30,7 @@ from spillmr.codec.columns.layout import (
 )
 from spillmr.codec.columns.plain import wide_type
 from spillmr.codec.columns.times import TICKS_IN_A_SECOND
+from spillmr.codec.numerals.casts import checked_cast
 
 _Placed: TypeAlias = tuple[int, Column]
 """A column, and the row at which it starts."""

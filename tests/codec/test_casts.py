@@ -4,8 +4,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from spillmr.codec.casts import checked_cast
 from spillmr.codec.cell_columns import parse_column
+from spillmr.codec.numerals.casts import checked_cast
 
 _WIDTHS = {pa.decimal32: 9, pa.decimal64: 18, pa.decimal128: 38, pa.decimal256: 76}
 

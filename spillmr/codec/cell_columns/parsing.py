@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from spillmr.codec.buffers import Column
-from spillmr.codec.casts import parsed_decimals
 from spillmr.codec.cell_columns.shapes import lists_from, scalar_shape
 from spillmr.codec.cell_columns.times import parse_temporal
 from spillmr.codec.cells import escape_json, json_members, unquoted
 from spillmr.codec.columns.layout import present, spread
 from spillmr.codec.json_cells import json_column
+from spillmr.codec.numerals.casts import parsed_decimals
 
 
 def parse_column(text: Column, kind: pa.DataType) -> Column:

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers, json_cells
 from spillmr.codec.buffers import Column
-from spillmr.codec.casts import checked_cast
 from spillmr.codec.cell_columns import json_literals
 from spillmr.codec.columns import DECIMAL_DIGITS
 from spillmr.codec.json_cells import json_column, json_kinds
+from spillmr.codec.numerals.casts import checked_cast
 from spillmr.errors import UsageError
 from spillmr.inputs.conversion import dates, numbers
 from spillmr.inputs.conversion.cells import (

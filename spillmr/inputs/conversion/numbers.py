@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.casts import checked_cast
 from spillmr.codec.columns import DECIMAL_DIGITS
 from spillmr.codec.numerals import EXACT, Numerals, bad_cells
+from spillmr.codec.numerals.casts import checked_cast
 from spillmr.errors import BadCells, brief
 from spillmr.inputs.conversion.cells import UnfitError, column_of, in_plain_layout
 from spillmr.inputs.conversion.kinds import Notation, type_name

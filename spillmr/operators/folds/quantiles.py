@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers, keys
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.casts import checked_cast
 from spillmr.codec.columns import (
     DECIMAL_DIGITS,
     Values,
@@ -29,6 +28,7 @@ from spillmr.codec.columns.layout import Tag, spread, tag_of
 from spillmr.codec.concat import concat
 from spillmr.codec.key_columns import encode_elements
 from spillmr.codec.numerals import EXACT, from_integers, magnitude, to_integers
+from spillmr.codec.numerals.casts import checked_cast
 from spillmr.errors import JobError, brief
 from spillmr.operators.folds.gathering import LongGroup, stable_order
 from spillmr.operators.folds.packing import Packing

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.casts import parsed_decimals
 from spillmr.codec.columns import DECIMAL_DIGITS, Values, to_python
+from spillmr.codec.numerals.casts import parsed_decimals
 from spillmr.codec.words import MOST_DIGITS, POWERS_OF_TEN, Spans, read_digits
 from spillmr.errors import BadCells, brief
 
