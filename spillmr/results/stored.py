@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
+from spillmr.codec.casts import checked_cast
 from spillmr.codec.cell_columns import parse_column, scalar_shape, shape_of
 from spillmr.codec.cell_columns.shapes import lists_from
 from spillmr.codec.cells import (
@@ -48,7 +49,7 @@ def store(field: Field, kind: pa.DataType, name: str) -> tuple[Column, Shape | B
                 field = Field(field.objects, "jsonl")  # There, no bytes or JSON stay as they are.
             return field.text.view(kind), "str" if field.shapes == JSON_STRING else field.shapes
         if field.numbers and scalar_shape(kind) in ("decimal", "float"):
-            return parse_column(field.text, kind), field.shapes
+            return _parsed(field.text, kind), field.shapes
         column, shapes = _store([None if v is ABSENT else v for v in field.objects], kind)
         return column, one_or_by_row(shapes)
     except _UNFIT as error:
@@ -64,16 +65,37 @@ def _cast(field: Field, column: Column, kind: pa.DataType) -> tuple[Column, Shap
     shape, target = scalar_shape(column.type), scalar_shape(kind)
     if isinstance(column.type, pa.JsonType) and target != "str":
         if target is not None:
-            return parse_column(json_text(column).view(pa.binary()), kind), shape_of(kind)
+            return _parsed(json_text(column).view(pa.binary()), kind), shape_of(kind)
         step = tuning.SLICE_ROWS
         slices = (json_values(column[at : at + step]) for at in range(0, len(column), step))
         return pa.concat_arrays([_store(values, kind)[0] for values in slices]), shape_of(kind)
     if shape in _NUMBERS and target == "float":
-        exact = parse_column(field.text, kind) if shape == "decimal" else column.cast(kind)
-        return exact, shape
+        return _parsed(field.text, kind) if shape == "decimal" else _rounded(column, kind), shape
     if shape in ("int", "decimal") and target in ("int", "decimal"):
-        return column.cast(kind) if shape == target else parse_column(field.text, kind), shape
+        return checked_cast(column, kind) if shape == target else _parsed(field.text, kind), shape
     return None
+
+
+def _parsed(text: Column, kind: pa.DataType) -> Column:
+    return _unless_overflown(parse_column(text, kind), text)
+
+
+def _rounded(numbers: Column, kind: pa.DataType) -> Column:
+    return _unless_overflown(numbers.cast(kind), numbers)
+
+
+def _unless_overflown(column: Column, given: Any) -> Column:
+    """A float type rounds what it is `given`, but not to infinity."""
+    if pa.types.is_floating(column.type):
+        rows = np.flatnonzero(np.isinf(column.to_numpy(zero_copy_only=False)))
+        if isinstance(given, list):
+            suspects = [given[row] for row in rows.tolist()]
+        else:
+            suspects = given.take(rows).to_pylist()
+        if finite := [each for each in set(suspects) if "inf" not in str(each).lower()]:
+            number = finite[0].decode() if isinstance(finite[0], bytes) else str(finite[0])
+            raise ValueError(f"it holds {brief(number)}, which is too large")
+    return column
 
 
 def _store(values: list[Any], kind: pa.DataType) -> tuple[Column, Shapes]:
@@ -89,6 +111,13 @@ def _store(values: list[Any], kind: pa.DataType) -> tuple[Column, Shapes]:
         following = iter(shapes)
         shapes = ["none" if value is None else next(following) for value in values]
     return spread((rows, column), len(values)), shapes
+
+
+def _store_field(values: list[Any], field: pa.Field) -> tuple[Column, Shapes]:
+    column, shapes = _store(values, field.type)
+    if column.null_count and not field.nullable:
+        raise ValueError(f"a value has None for its {field.name!r}")
+    return column, shapes
 
 
 def _store_present(
@@ -124,7 +153,8 @@ def _families_in(kind: pa.DataType) -> set[str]:
 def _scalars(values: list[Any], kind: pa.DataType) -> Column:
     match scalar_shape(kind):
         case "float":
-            return pa.array(np.fromiter(map(float, values), float, len(values))).cast(kind)
+            floats = pa.array(np.fromiter(map(float, values), float, len(values)))
+            return _unless_overflown(floats.cast(kind), values)
         case "decimal":
             return pa.array([Decimal(v if isinstance(v, int) else str(v)) for v in values], kind)
         case "int" if set(map(type, values)) == {int}:
@@ -146,9 +176,7 @@ def _lists(values: list[Any], kind: pa.DataType) -> tuple[Column, Shapes]:
     if set(names) - {"list", "tuple"}:
         values = list(map(_in_order, values))
     edges = list(accumulate(map(len, values), initial=0))
-    items, shapes = _store(list(chain.from_iterable(values)), kind.field(0).type)
-    if pa.types.is_map(kind) and (items.null_count or items.field(0).null_count):
-        raise ValueError("a map's key is None")
+    items, shapes = _store_field(list(chain.from_iterable(values)), kind.field(0))
     column = lists_from(kind, pa.array(edges, pa.int32()), items)
     if not isinstance(shapes, list):
         return column, _one_or_each((name, shapes) for name in names)
@@ -188,7 +216,7 @@ def _structs(values: list[Any], kind: pa.DataType) -> tuple[Column, Shapes]:
     orders = list(map(tuple, rows))
     if unknown := set(chain.from_iterable(set(orders))) - set(names):
         raise ValueError(f"a value has the field {brief(unknown.pop())}")
-    stored = [_store([row.get(field.name) for row in rows], field.type) for field in kind]
+    stored = [_store_field([row.get(field.name) for row in rows], field) for field in kind]
     column = pa.StructArray.from_arrays([array for array, _ in stored], fields=list(kind))
     of_field = {name: shapes for name, (_, shapes) in zip(names, stored, strict=True)}
 

@@ -4,6 +4,8 @@ import io
 import json
 import random
 from datetime import time, timedelta
+from decimal import Decimal
+from math import inf
 from uuid import UUID
 
 import pyarrow as pa
@@ -12,6 +14,7 @@ import pytest
 
 from spillmr.codec.cell_columns import parse_column, spell_column, type_of
 from spillmr.codec.columns import to_column
+from spillmr.errors import JobError
 from spillmr.results.read.restoring import from_parquet
 from spillmr.results.stored import store
 from spillmr.results.survey import ColumnSurvey
@@ -98,3 +101,43 @@ def test_nested_json_keeps_its_values(seed):
         ]
         for batch, (_, back) in zip(batches, through_parquet(given), strict=True):
             assert without_nulls(back) == without_nulls(batch)
+
+
+def required(name, kind):
+    return pa.field(name, kind, nullable=False)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (pa.array([Decimal("4e28")]), pa.decimal128(38, 10)),
+        ([inf, 1e300], pa.float32()),
+        ([-1e6], pa.float16()),
+        ([[1e300]], pa.list_(pa.float32())),
+        ([Decimal("1e400")], pa.float64()),
+        (pa.array([Decimal(10**50)]), pa.float32()),
+        (to_column([Decimal(10**50), 1.5]), pa.float32()),
+        (pa.array(["1e300"]).cast(pa.json_()), pa.float32()),
+        ([[1, None]], pa.list_(required("item", pa.int64()))),
+        ([{"a": 1}, {}], pa.struct([required("a", pa.int64())])),
+        ([{"a": None}], pa.map_(pa.string(), required("value", pa.int64()))),
+        ([{None: 1}], pa.map_(pa.string(), pa.int64())),
+        ([[None]], pa.map_(pa.string(), pa.int64())),
+    ],
+)
+def test_a_value_that_a_declared_type_cannot_hold_is_an_error(values, kind):
+    with pytest.raises(JobError, match="the result's column v is"):
+        store(Field(values, "parquet"), kind, "v")
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([inf, None, -inf, 1.5], pa.float32()),
+        ([Decimal("-Infinity"), 2], pa.float32()),
+        ([[inf]], pa.list_(pa.float32())),
+        ([{"a": 1}, None], pa.struct([required("a", pa.int64())])),
+    ],
+)
+def test_a_declared_type_takes_infinities_and_missing_rows(values, kind):
+    assert store(Field(values, "parquet"), kind, "v")[0].to_pylist() == values
