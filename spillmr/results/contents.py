@@ -6,7 +6,7 @@ Contents add up in any order and any grouping, so the type does not depend on th
 import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -35,6 +35,8 @@ _FEW_FIELDS, _SPARSEST = 16, 8
 """So are those with more than a few, if the average dict has under one in so many of them."""
 _DIGITS_IN_A_FLOAT = 15
 _LONGEST_DURATION = timedelta(microseconds=(1 << 63) - 1)
+_MOST_NANOSECONDS = timedelta(microseconds=(1 << 63) // 1000)
+_TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6}
 _SEQUENCES = {"list", "set", "frozenset", "tuple"}
 _ALONE = {"str": pa.string(), "bytes": pa.binary(), "bool": pa.bool_(), "date": pa.date32()}
 
@@ -52,6 +54,8 @@ class Contents(msgspec.Struct):
     beyond_floats: bool = False
     not_finite: bool = False
     nanoseconds: bool = False
+    beyond_nanoseconds: bool = False
+    """Whether there is a time too far from 1970, or too long, for 64 bits of them."""
 
     items: "Contents | None" = None
     """Of sequences, and the values of maps."""
@@ -115,6 +119,8 @@ class Contents(msgspec.Struct):
             aware = [value for value in values if value.tzinfo and value.utcoffset() is not None]
             self.families |= {"zoned"} if aware else set()
             self.irregular |= any(value.year in (1, 9999) for value in aware)  # UTC may not be.
+            far = (value for value in values if not 1677 < value.year < 2262)
+            self.beyond_nanoseconds |= any(abs(_since_1970(v)) > _MOST_NANOSECONDS for v in far)
             family = "datetime" if len(aware) < len(values) else "zoned"
         self.families.add(family)
         if family == "int":
@@ -126,7 +132,9 @@ class Contents(msgspec.Struct):
         elif family == "time":
             self.irregular |= any(value.tzinfo is not None for value in values)
         elif family == "duration":
-            self.irregular |= max(map(abs, values)) > _LONGEST_DURATION
+            longest = max(map(abs, values))
+            self.irregular |= longest > _LONGEST_DURATION
+            self.beyond_nanoseconds |= longest > _MOST_NANOSECONDS
         if family in ("datetime", "zoned", "time", "duration"):
             self.nanoseconds |= any(map(nanoseconds_of, values))
 
@@ -241,6 +249,9 @@ class Contents(msgspec.Struct):
         if family is not None:
             self.families.add("zoned" if getattr(kind, "tz", None) else family)
             self.nanoseconds |= getattr(kind, "unit", None) == "ns"
+            if family in ("datetime", "duration") and kind.unit != "ns":
+                ticks = max(map(abs, pc.min_max(column.view(pa.int64())).as_py().values()))
+                self.beyond_nanoseconds |= ticks * 10**9 // _TICKS_IN_A_SECOND[kind.unit] >= 1 << 63
             if family == "decimal":
                 self.scale = max(self.scale, kind.scale)
                 column = (
@@ -272,7 +283,7 @@ class Contents(msgspec.Struct):
     def arrow_type(self, depth: int = 0) -> pa.DataType | None:
         """None if only text can hold it all."""
         families = self.families
-        if self.irregular:
+        if self.irregular or (self.nanoseconds and self.beyond_nanoseconds):
             return None
         if not families:
             return pa.string()
@@ -339,6 +350,10 @@ def json_values(column: Column) -> list[Any]:
 
 def _are_names(keys: list[Any]) -> bool:
     return not keys or (set(map(type, keys)) == {str} and buffers.is_utf8(text_column(keys)))
+
+
+def _since_1970(moment: datetime) -> timedelta:
+    return moment - datetime(1970, 1, 1, tzinfo=None if moment.utcoffset() is None else UTC)
 
 
 def _survives_a_float(numeral: str) -> bool:

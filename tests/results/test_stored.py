@@ -3,7 +3,7 @@
 import io
 import json
 import random
-from datetime import time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from math import inf
 from uuid import UUID
@@ -14,6 +14,7 @@ import pytest
 
 from spillmr.codec.cell_columns import parse_column, spell_column, type_of
 from spillmr.codec.columns import to_column
+from spillmr.codec.nanoseconds import with_nanoseconds
 from spillmr.errors import JobError
 from spillmr.results.read.restoring import from_parquet
 from spillmr.results.stored import store
@@ -141,3 +142,21 @@ def test_a_value_that_a_declared_type_cannot_hold_is_an_error(values, kind):
 )
 def test_a_declared_type_takes_infinities_and_missing_rows(values, kind):
     assert store(Field(values, "parquet"), kind, "v")[0].to_pylist() == values
+
+
+@pytest.mark.parametrize(
+    ("near", "far", "fits"),
+    [
+        (datetime(2020, 1, 1), datetime(9999, 12, 31), False),
+        (datetime(2020, 1, 1), datetime(2262, 4, 11), True),
+        (datetime(2020, 1, 1, tzinfo=UTC), datetime(1500, 1, 1, tzinfo=UTC), False),
+        (timedelta(1), timedelta(-200_000), False),
+        (timedelta(1), timedelta(100_000), True),
+    ],
+)
+def test_a_far_time_beside_nanoseconds_makes_text(near, far, fits):
+    fine = with_nanoseconds(near, 5)
+    for given in ([[fine, far]], [[fine], pa.array([far])]):
+        columns, values = zip(*through_parquet(given), strict=True)
+        assert [value for some in values for value in some] == [fine, far]
+        assert (columns[0].type != pa.string()) == fits
