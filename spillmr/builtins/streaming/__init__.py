@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from spillmr import Job, UsageError
-from spillmr.builtins.streaming.links import links_to
+from spillmr.builtins.streaming.links import distinct_links_to
 from spillmr.builtins.streaming.settings import Settings, assignments, check_class
 
 _HADOOPS_OPTIONS = {
@@ -60,7 +60,7 @@ class Streaming(Job):
             raise UsageError("--key-fields must be at least 1")
         given = {"stream.num.map.output.key.fields": str(self.key_fields)}
         given |= assignments(_listed(self.define), "-D")
-        links = links_to(path for each in _listed(self.files) for path in each.split(","))
+        links = distinct_links_to(path for each in _listed(self.files) for path in each.split(","))
         commands = {"mapper": self.mapper, "combiner": self.combiner, "reducer": self.reducer}
         if self.reducer == "NONE":
             given["mapreduce.job.reduces"], commands["reducer"] = "0", None

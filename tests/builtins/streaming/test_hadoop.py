@@ -156,6 +156,12 @@ def test_a_comparator_alone_orders_the_whole_result():
     assert list(map(int, found.split())) == list(range(29, -1, -1))
 
 
+def test_two_files_cannot_have_one_name():
+    files = [write("old/table", "a\n"), write("new/table", "b\n")]
+    with pytest.raises(spillmr.UsageError, match="new/table cannot both be table"):
+        bytes_of("streaming", files[0], params={"mapper": "cat - table", "files": files})
+
+
 def test_files_from_elsewhere_are_in_the_working_directory_and_kept_work_follows_them():
     write("code/map.sh", '#!/bin/sh\n. "$(dirname "$(readlink -f "$0")")/lib.sh"\ncat - t; say\n')
     params = {"mapper": "map.sh", "files": ["code/map.sh,data/table#t"]}
