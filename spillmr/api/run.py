@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from spillmr.api.inputs import Inputs, as_paths, flattened
 from spillmr.api.launcher import launcher
-from spillmr.api.loading import JobRequest, imports_restored
+from spillmr.api.loading import JobRequest
 from spillmr.job.base import Job, as_job
 from spillmr.job.options import Options
 
@@ -47,6 +47,7 @@ def run(
 
 
 def _run_in_caller(request: JobRequest, arguments: Any, options: Options, durable: bool) -> Any:
+    from spillmr.api.job_files import imports_restored
     from spillmr.api.session import load_observed, run_here
 
     with imports_restored() if isinstance(request.job, str) else nullcontext():

@@ -1,6 +1,5 @@
 """Running a job in this process, with its progress and messages on standard error."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,15 +8,17 @@ from spillmr.engine.driver import Request, execute
 from spillmr.job.arguments import Arguments
 from spillmr.job.base import Job
 from spillmr.job.options import Options
-from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import Uses
 from spillmr.system import process
 
 
 def load_observed(load: Callable[[], Job], keeps_work: bool) -> tuple[Job, Uses]:
     """The job, and what loading it used. Observing has a cost that lasts, so only when needed."""
-    observer = Observer()
-    with observer.observing() if keeps_work else contextlib.nullcontext():
+    if not keeps_work:
+        return load(), {}
+    from spillmr.reuse.observer import Observer
+
+    with (observer := Observer()).observing():
         return load(), observer.uses()
 
 

@@ -178,7 +178,6 @@ class _RunCommand(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         from spillmr.api.session import run_here
-        from spillmr.builtins.mrjob import default_inputs
         from spillmr.cli.job_options import set_fields
         from spillmr.results.publishing.destination import check_urls
         from spillmr.system import process
@@ -195,7 +194,10 @@ class _RunCommand(click.Command):
             raise UsageError("compressed output cannot go to a terminal; redirect it, or pass -o")
         set_fields(job, given, self._order, given["params"])
         named = list(map(_named_input, given["named"]))
-        paths = given["inputs"] or ([] if named else default_inputs(job))
+        if not (paths := given["inputs"]) and not named:
+            from spillmr.builtins.mrjob import default_inputs
+
+            paths = default_inputs(job)
         inputs = [*((None, path) for path in paths), *named]
         with contextlib.ExitStack() as stack:
             prints_results = options.output is None or options.explain

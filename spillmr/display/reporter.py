@@ -4,7 +4,6 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from spillmr.display import statistics as views
 from spillmr.display.terminal import harmless, one_line
 from spillmr.errors import brief
 from spillmr.job.options import Options
@@ -84,8 +83,10 @@ class ConsoleReporter(Reporter):
     def done(self, statistics: dict[str, Any] | None) -> None:
         """`statistics` is None if the result was up to date."""
         options = self._options
-        if options.explain:
+        if options.explain or not (self._interactive or options.stats or options.profile):
             return
+        from spillmr.display import statistics as views
+
         if statistics is None:
             if self._interactive or options.stats:
                 self._say(f"Nothing has changed; {one_line(options.output)} is up to date.")
@@ -93,5 +94,5 @@ class ConsoleReporter(Reporter):
             self._say(views.report(statistics, sys.stderr))
         elif options.profile:
             self._say(views.profile(statistics, sys.stderr))
-        elif self._interactive:
+        else:
             self._say(views.summary(statistics, options.output))

@@ -37,7 +37,6 @@ from spillmr.job.outline import Step, outline_of
 from spillmr.job.policies import Store
 from spillmr.results.publishing.destination import Destination
 from spillmr.results.publishing.history import Attempt
-from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import Uses
 from spillmr.schedulers.events import Reporter
 from spillmr.schedulers.local import Scheduler, Sequential
@@ -117,16 +116,18 @@ class _Run:
         self._request, self._stack, self._reporter = request, stack, request.reporter
         self._options = options = request.options
         self._job = copy.copy(request.job)
-        self._observer = Observer()
+        self._observer = None
+        if options.keeps_work:
+            from spillmr.reuse.observer import Observer
+
+            self._observer = Observer()
         with self._observed():
             self._steps = request.steps or outline_of(self._job)
         publishing = options.output is not None and not options.sample
         self._destination = _destination(options.output) if publishing else None
 
     def _observed(self, inputs: Iterable[str] = ()) -> contextlib.AbstractContextManager[None]:
-        if not self._options.keeps_work:
-            return contextlib.nullcontext()
-        return self._observer.observing(inputs)
+        return self._observer.observing(inputs) if self._observer else contextlib.nullcontext()
 
     def run(self) -> dict[str, Any] | None:
         options, destination = self._options, self._destination
@@ -233,7 +234,7 @@ class _Run:
             f"reducers: {last.count if last else 0}"
         )
         since = process.BEGAN if request.own_process else None
-        prepared = request.loaded | self._observer.uses()
+        prepared = request.loaded | (self._observer.uses() if self._observer else {})
         self._kept.audit(self._context, self._job, plan, prepared, since)
 
     def _open_kept_work(self) -> NothingKept:

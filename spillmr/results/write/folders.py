@@ -25,9 +25,9 @@ MOST_FOLDERS = 20_000
 """The main process holds about 1 KB for each, within the least `--memory`."""
 _LONGEST_NAME = 255
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_UNSAFE_IN_A_VALUE = re.compile(rf"[^\w.~-](?<=[\0-\x7f])|\A(?=(?i:null)\Z|{_NULL}\Z).", re.ASCII)
+_UNSAFE_IN_A_VALUE = rf"(?a)[^\w.~-](?<=[\0-\x7f])|\A(?=(?i:null)\Z|{_NULL}\Z)."
 """DuckDB takes "null" for none. Other letters than ASCII's stay, as Spark would not join bytes."""
-_UNSAFE_IN_A_NAME = re.compile(r"[^\w .~-](?<=[\0-\x7f])|\A[._]", re.ASCII)
+_UNSAFE_IN_A_NAME = r"(?a)[^\w .~-](?<=[\0-\x7f])|\A[._]"
 """Readers pass over what starts with a dot or an underscore."""
 
 
@@ -64,8 +64,8 @@ def folder_name(names: Sequence[str], values: Sequence[str | None]) -> str:
     """Different values give different names, and none that leaves the result or is hidden."""
     levels = []
     for name, value in zip(names, values, strict=True):
-        text = _NULL if value is None else _UNSAFE_IN_A_VALUE.sub(_escape, value)
-        levels.append(f"{_UNSAFE_IN_A_NAME.sub(_escape, name)}={text}")
+        text = _NULL if value is None else re.sub(_UNSAFE_IN_A_VALUE, _escape, value)
+        levels.append(f"{re.sub(_UNSAFE_IN_A_NAME, _escape, name)}={text}")
         if len(levels[-1].encode()) > _LONGEST_NAME:
             raise _unfit(name, f"{brief(value)}, with which it would pass {_LONGEST_NAME} bytes")
     return "/".join(levels)
