@@ -10,7 +10,7 @@ from itertools import islice
 
 from spillmr.commands.shell import tokens
 from spillmr.reuse.fingerprint import files_named_in
-from spillmr.reuse.uses import Use
+from spillmr.reuse.uses import Use, names_in
 from spillmr.system.units import MIB
 
 _SCRIPTS = (
@@ -45,7 +45,7 @@ def uses_of(command: str, path: str) -> Iterator[Use]:
             words.update(re.findall(r"\w+", texts[-1]))
     # A folder that a script mentions may be a package, with no file to mark it as one.
     for folder in folders:
-        for name in sorted(words.intersection(_names_in(folder))):
+        for name in sorted(words.intersection(names_in(folder))):
             neighbours += islice(_scripts_under(os.path.join(folder, name)), _MOST_NEIGHBOURS)
     # A folder that the command names may hold more of its code, or its data.
     mentioned = [each for each in found if os.path.isdir(each) and each.strip("./")]
@@ -95,15 +95,8 @@ def _is_script(path: str) -> bool:
     return os.path.isfile(path) and (path.endswith(_SCRIPTS) or _text_of(path, 2) == "#!")
 
 
-def _names_in(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
 def _scripts_in(folder: str) -> list[str]:
-    paths = (os.path.join(folder, name) for name in _names_in(folder))
+    paths = (os.path.join(folder, name) for name in names_in(folder))
     likely = (path for path in paths if path.endswith(_SCRIPTS) or os.access(path, os.X_OK))
     return list(islice(filter(_is_script, likely), _MOST_NEIGHBOURS))
 

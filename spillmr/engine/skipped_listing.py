@@ -42,16 +42,8 @@ class SkippedListing:
         """The inputs are read now, to count their lines, and not again."""
         self.count = sum(task.count for task in tasks)
         self._storage, self._budget = replace(storage, store=LocalDisk()), budget.among(1)
-        spiller = Spiller(
-            self._storage,
-            Layout(),
-            Combining(),
-            TableSizes(
-                tuning.SKIPPED_SORTED_IN_MEMORY,
-                tuning.SKIPPED_SORTED_IN_MEMORY,
-                tuning.SKIPPED_SORTED_IN_MEMORY,
-            ),
-        )
+        room = tuning.SKIPPED_SORTED_IN_MEMORY
+        spiller = Spiller(self._storage, Layout(), Combining(), TableSizes(room, room, room))
         records = _records(tasks)
         ranks: dict[str, int] = {}
         while some := list(islice(records, tuning.SKIPPED_LISTED_AT_ONCE)):

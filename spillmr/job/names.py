@@ -43,8 +43,8 @@ class Names:
         return position
 
 
-def match_column(wanted: str, names: Sequence[str], where: str, hint: str = "") -> int:
-    return names.index(wanted) if wanted in names else Names(names, where).match(wanted, hint)
+def match_column(wanted: str, names: Sequence[str], where: str) -> int:
+    return names.index(wanted) if wanted in names else Names(names, where).match(wanted)
 
 
 def no_such_column(wanted: str, names: Sequence[str], where: str, hint: str = "") -> InputError:

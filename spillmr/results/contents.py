@@ -37,7 +37,8 @@ _DIGITS_IN_A_FLOAT = 15
 _LONGEST_DURATION = timedelta(microseconds=(1 << 63) - 1)
 _MOST_NANOSECONDS = timedelta(microseconds=(1 << 63) // 1000)
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6}
-_SEQUENCES = {"list", "set", "frozenset", "tuple"}
+NUMBERS = {"int", "float", "decimal", "numeral"}
+SEQUENCES = {"list", "set", "frozenset", "tuple"}
 _ALONE = {"str": pa.string(), "bytes": pa.binary(), "bool": pa.bool_(), "date": pa.date32()}
 
 
@@ -109,7 +110,7 @@ class Contents(msgspec.Struct):
         for family in set(map(family_of, kinds)) - {"none"}:
             mine = {kind for kind in kinds if family_of(kind) == family}
             some = values if mine == kinds else [value for value in values if type(value) in mine]
-            if family in _SEQUENCES or family in ("dict", "record"):
+            if family in SEQUENCES or family in ("dict", "record"):
                 self._observe_containers(family, some, depth)
             else:
                 self._observe_scalars(family, some, depth)
@@ -287,9 +288,9 @@ class Contents(msgspec.Struct):
             return None
         if not families:
             return pa.string()
-        if families <= {"int", "float", "decimal", "numeral"}:
+        if families <= NUMBERS:
             return self._number_type()
-        if families <= _SEQUENCES | {"dict", "record", "map"}:
+        if families <= SEQUENCES | {"dict", "record", "map"}:
             return self._container_type(depth)
         unit = "ns" if self.nanoseconds else "us"
         others = {
@@ -321,7 +322,7 @@ class Contents(msgspec.Struct):
         if names and (are_rows or (families <= {"dict", "record"} and is_dense)):
             names.sort(key=lambda name: self.fields[name].position)
             return pa.struct([(name, inner(self.fields[name])) for name in names])
-        if families <= _SEQUENCES:
+        if families <= SEQUENCES:
             return pa.list_(inner(self._all_values(depth)))
         keys = Contents({"str"} if self.entries or not self.keys else set())
         keys.add(self.keys or Contents())

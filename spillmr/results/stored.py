@@ -27,15 +27,13 @@ from spillmr.codec.columns.layout import spread
 from spillmr.codec.json_cells import json_column, json_text
 from spillmr.codec.long_list import LongList
 from spillmr.errors import JobError, brief
-from spillmr.results.contents import fields_by_name, json_values
+from spillmr.results.contents import NUMBERS, SEQUENCES, fields_by_name, json_values
 from spillmr.results.table import ABSENT, ByRow, Field, one_or_by_row
 from spillmr.system import tuning
 
 Shapes = Any
 """One shape for all the rows, or a list of each one's."""
 
-_NUMBERS = {"int", "float", "decimal", "numeral"}
-_SEQUENCES = {"list", "set", "frozenset", "tuple"}
 _UNFIT = (ValueError, ArithmeticError, pa.ArrowTypeError, pa.ArrowNotImplementedError)
 
 
@@ -69,7 +67,7 @@ def _cast(field: Field, column: Column, kind: pa.DataType) -> tuple[Column, Shap
         step = tuning.SLICE_ROWS
         slices = (json_values(column[at : at + step]) for at in range(0, len(column), step))
         return pa.concat_arrays([_store(values, kind)[0] for values in slices]), shape_of(kind)
-    if shape in _NUMBERS and target == "float":
+    if shape in NUMBERS and target == "float":
         return _parsed(field.text, kind) if shape == "decimal" else _rounded(column, kind), shape
     if shape in ("int", "decimal") and target in ("int", "decimal"):
         return checked_cast(column, kind) if shape == target else _parsed(field.text, kind), shape
@@ -145,9 +143,9 @@ def _families_in(kind: pa.DataType) -> set[str]:
     if pa.types.is_struct(kind):
         return {"dict", "record", "tuple"}
     if kind.num_fields:
-        return _SEQUENCES | {"dict"} if pa.types.is_map(kind) else _SEQUENCES
+        return SEQUENCES | {"dict"} if pa.types.is_map(kind) else SEQUENCES
     shape = str(scalar_shape(kind))
-    return _NUMBERS if shape in _NUMBERS else {shape}
+    return NUMBERS if shape in NUMBERS else {shape}
 
 
 def _scalars(values: list[Any], kind: pa.DataType) -> Column:

@@ -125,11 +125,11 @@ def _stamps_under(path: str, above: set[str]) -> Iterator[tuple[str, str]]:
     if not os.path.isdir(path):
         yield path, stamp(path)
     elif (resolved := os.path.realpath(path)) not in above:
-        for name in _names_in(path):
+        for name in names_in(path):
             yield from _stamps_under(os.path.join(path, name), above | {resolved})
 
 
-def _names_in(directory: str) -> list[str]:
+def names_in(directory: str) -> list[str]:
     try:
         return sorted(set(os.listdir(directory)) - {ROOT_NAME})
     except (OSError, ValueError):
@@ -166,7 +166,7 @@ _VERSIONS: dict[str, Callable[[str], str]] = {
     "tree": _tree,
     "presence": _presence,
     "status": _size_and_time,
-    "listing": lambda path: digest(_presence(path), _names_in(path)),
+    "listing": lambda path: digest(_presence(path), names_in(path)),
     "link": os.path.realpath,
     "module": lambda name: "present" if importlib.util.find_spec(name) else ABSENT,
     "sqlite": _database,

@@ -41,7 +41,7 @@ class Mrjob(Job):
         return ["--recursive", *given, *map(str, job._other_words)]
 
     def steps(self) -> list[Job]:
-        from spillmr.builtins.mrjob.step import step_class
+        from spillmr.builtins.mrjob.step import MrjobRawStep, MrjobStep
 
         job = self._class(list(self.args))
         steps = job.steps()
@@ -57,9 +57,8 @@ class Mrjob(Job):
             settings = _keeping_groups_whole(settings)
             if number < len(steps) - 1:  # The next step's protocol expects a tab.
                 settings = {n: v for n, v in settings.items() if "textoutputformat" not in n}
-            jobs.append(
-                step_class(step)(recipe, number, steps, Settings(settings), job.sort_values())
-            )
+            kind = MrjobRawStep if step["mapper_raw"] else MrjobStep
+            jobs.append(kind(recipe, number, steps, Settings(settings), job.sort_values()))
         return jobs
 
 

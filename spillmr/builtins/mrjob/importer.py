@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -20,10 +21,10 @@ class _Importer:
     def create_module(self, spec: ModuleSpec) -> None: ...
 
     def exec_module(self, package: ModuleType) -> None:
-        from spillmr.builtins.mrjob import library
-
-        vars(package).update(modules := library.modules(), __version__="0.7.4")
-        sys.modules.update({f"mrjob.{name}": module for name, module in modules.items()})
+        vars(package)["__version__"] = "0.7.4"
+        for name in ("compat", "protocol", "step", "job", "py2", "util"):
+            module = import_module(f"spillmr.builtins.mrjob.library.{name}")
+            vars(package)[name] = sys.modules[f"mrjob.{name}"] = module
 
 
 _IMPORTER = _Importer()

@@ -25,10 +25,6 @@ _ONE_TASK = threading.Lock()
 """A task takes over its process's environment and working directory."""
 
 
-def step_class(step: MRStep) -> type["MrjobStep"]:
-    return MrjobRawStep if step["mapper_raw"] else MrjobStep
-
-
 class MrjobStep(LineStep):
     inputs = {"": Input("bytes")}
 

@@ -34,14 +34,8 @@ def _histogram(values: Values) -> bytes:
     mean = sum(map(int.__mul__, counts, times)) / distinct
     squares = sum(n * (count - mean) ** 2 for count, n in zip(counts, times, strict=True))
     spread = _double(math.sqrt(squares / distinct))
-    return b"%d\t%d\t%d\t%d\t%b\t%b" % (
-        distinct,
-        counts[0],
-        median,
-        counts[-1],
-        _double(mean),
-        spread,
-    )
+    whole = b"%d\t%d\t%d\t%d" % (distinct, counts[0], median, counts[-1])
+    return b"\t".join([whole, _double(mean), spread])
 
 
 _AGGREGATORS: dict[bytes, Callable[[Values], bytes]] = {

@@ -5,7 +5,7 @@ A reducer reads the same bytes, and the shuffle has fewer rows to sort.
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow.compute as pc
@@ -27,6 +27,7 @@ from spillmr.columns import (
 )
 
 Pairs = tuple[Column, Column]
+T = TypeVar("T")
 
 _PAYS_BELOW = 0.5
 """Keys for each line."""
@@ -54,7 +55,7 @@ class Bundler:
         size = min(context.largest_record // 2, context.memory // _WORKING_BYTES, _LONGEST_CHUNK)
         counts, rest = Counts(), b""
         for data in _joined(chunks, size):
-            counted = self._counted(data)
+            counted = _tried(self._counting, self._by_counting, data)
             if not counted or counted.rest != rest or counts.weight > context.memory - size:
                 yield from _bundles(counts, rest, size)
             if counted:
@@ -67,18 +68,7 @@ class Bundler:
 
     def _pairs_in(self, data: bytes) -> Pairs:
         keys, rests = self._cut(data)
-        if not self._sorting.is_resting():
-            if in_order := self._by_sorting(data, keys, rests):
-                return in_order
-            self._sorting.rest(_CHUNKS_BETWEEN_TRIALS)
-        return keys, rests
-
-    def _counted(self, data: bytes) -> _Counted | None:
-        if self._counting.is_resting():
-            return None
-        if not (counted := self._by_counting(data)):
-            self._counting.rest(_CHUNKS_BETWEEN_TRIALS)
-        return counted
+        return _tried(self._sorting, self._by_sorting, data, keys, rests) or (keys, rests)
 
     def _by_counting(self, data: bytes) -> _Counted | None:
         """If the lines differ only in their keys, as they do when a job counts."""
@@ -110,6 +100,15 @@ class Bundler:
         if self._keeps_separators and size == len(bytes_of(as_read)):
             return as_read
         return join_bytes([keys, rests, b"\n"])
+
+
+def _tried(countdown: Countdown, shortcut: Callable[..., T | None], *arguments: Any) -> T | None:
+    """One that does not pay is rested."""
+    if countdown.is_resting():
+        return None
+    if (found := shortcut(*arguments)) is None:
+        countdown.rest(_CHUNKS_BETWEEN_TRIALS)
+    return found
 
 
 def _joined(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:

@@ -13,7 +13,7 @@ from spillmr.results.read.restoring import in_type
 from spillmr.results.stored import store
 from spillmr.results.survey import Columns, Survey
 from spillmr.results.table import Table
-from spillmr.results.write.writer import Pairs, tables_of
+from spillmr.results.write.writer import Pairs
 
 
 def typed_columns(manifest: Manifest, read: Callable[[], Iterable[Pairs]]) -> Columns:
@@ -23,8 +23,8 @@ def typed_columns(manifest: Manifest, read: Callable[[], Iterable[Pairs]]) -> Co
         return columns
     survey = Survey()
     survey.key.widen(columns.key_width, None)
-    for table in tables_of(read(), "parquet", columns.named):
-        survey.observe(table, opens_json=True)
+    for keys, values, _ in read():
+        survey.observe(columns.table(keys, values, "parquet"), opens_json=True)
     found = survey.columns(columns.names).tokens
     noted = columns.tokens or found
     tokens = [new if old == json else old for old, new in zip(noted, found, strict=True)]
@@ -40,8 +40,8 @@ def stream_of(columns: Columns, batches: Iterable[Pairs]) -> pa.RecordBatchReade
             stored = store(field, kind, column.name)[0] if field else pa.nulls(table.size, kind)
             yield in_type(stored, column.type)
 
-    def batch_of(table: Table) -> pa.RecordBatch:
+    def batch_of(pairs: Pairs) -> pa.RecordBatch:
+        table = columns.table(pairs.keys, pairs.values, "parquet")
         return pa.RecordBatch.from_arrays(list(arrays_of(table)), schema=schema)
 
-    tables = tables_of(batches, "parquet", columns.named)
-    return pa.RecordBatchReader.from_batches(schema, map(batch_of, tables))
+    return pa.RecordBatchReader.from_batches(schema, map(batch_of, batches))

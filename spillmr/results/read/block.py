@@ -1,6 +1,5 @@
 """One block of a part, read a column at a time, so that each gets the Arrow type that it had."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -17,7 +16,7 @@ from spillmr.codec.delimited import Grid
 from spillmr.codec.json_cells import json_column
 from spillmr.codec.user_columns import carried
 from spillmr.results.escapes import unescape
-from spillmr.results.read.part import PartReader, Spread
+from spillmr.results.read.part import PartReader, Spread, by_type
 from spillmr.results.read.restoring import from_parquet, in_type, is_typed, parse_cells
 
 
@@ -110,13 +109,9 @@ class Block:
         return cell.take(np.zeros(self._size, np.int32))
 
     def _by_shape(self, shapes: list[Shape], parse: Callable[[Any, Shape], Any]) -> list[Any]:
-        alike, values = defaultdict(list), [None] * self._size
-        for row, kind in enumerate(self._types.rows or ()):
-            alike[kind].append(row)
-        for kind, rows in alike.items():
-            for row, value in zip(rows, parse(rows, shapes[kind]), strict=True):
-                values[row] = value
-        return values
+        kinds = self._types.rows or [0] * self._size
+        self._reader.check_count(self._number, len(kinds))
+        return by_type(kinds, lambda rows, kind: parse(rows, shapes[kind]))
 
     def _text(self, at: int, shape: Shape) -> Column:
         if self._reader.format == "csv":

@@ -2,8 +2,10 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 from spillmr.codec.columns import Values, field_names, is_tuples, to_column
 from spillmr.codec.columns.layout import Tag, tagged
@@ -61,21 +63,22 @@ def as_runs(
         scratch = stack.enter_context(Workspace(cache_root())).path if len(filled) > fan_in else ""
         storage = Storage(LocalDisk(), scratch, 128 * KIB)
         ahead = tuning.BLOCKS_PARSED_AHEAD // len(readers)
-        runs = [_run(reader, rows_of, parser, ahead) for reader in filled]
+        # Parsing is half the work, and numpy lets another thread do it meanwhile.
+        runs = [map_ahead(parser, partial(rows_of, r), range(len(r.blocks)), ahead) for r in filled]
         yield runs, Merger(storage, fan_in, tuning.RESULT_MERGE_BYTES)
 
 
-def _run(
-    reader: PartReader, rows_of: Callable[[PartReader, int], Rows], parser: Executor, ahead: int
-) -> Iterator[Rows]:
-    """A part's blocks. Parsing is half the work, and numpy lets another thread do it meanwhile."""
-    parsing: deque[Future[Rows]] = deque()
-    for number in range(len(reader.blocks)):
-        parsing.append(parser.submit(rows_of, reader, number))
-        if len(parsing) > ahead:
-            yield parsing.popleft().result()
-    while parsing:
-        yield parsing.popleft().result()
+def map_ahead(
+    pool: Executor, function: Callable[[Any], Any], items: Iterable[Any], ahead: int
+) -> Iterator[Any]:
+    """Unlike the pool's own `map`, it has only so many results on their way."""
+    pending: deque[Future[Any]] = deque()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
 def merged_pairs(runs: list[Iterator[Rows]], merger: Merger) -> Iterator[Pairs]:

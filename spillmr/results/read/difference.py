@@ -30,8 +30,9 @@ from spillmr.codec.cells import spell_cell
 from spillmr.codec.columns import Values, to_python
 from spillmr.codec.delimited import split_lines
 from spillmr.codec.key_columns import encode_keys
-from spillmr.codec.keys import KeyTypeError, encode_key
+from spillmr.codec.keys import KeyTypeError
 from spillmr.results.read.columnar import block_pairs
+from spillmr.results.read.lookup import bytes_if_a_key
 from spillmr.results.read.part import PartReader
 from spillmr.results.read.ranking import column_of
 from spillmr.results.read.result import Result
@@ -96,10 +97,8 @@ def _key_bytes(keys: Values) -> Column:
 
 
 def _bytes_of_any_key(key: Any) -> bytes:
-    try:
-        return encode_key(key)
-    except KeyTypeError:
-        return _NOT_A_KEY + (spell_cell(key, raw=True)[0] or b"")
+    encoded = bytes_if_a_key(key)
+    return _NOT_A_KEY + (spell_cell(key, raw=True)[0] or b"") if encoded is None else encoded
 
 
 def _unsettled(batch: SortedRows, spiller: Spiller, keys: Counter[str]) -> Rows:

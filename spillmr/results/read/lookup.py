@@ -91,10 +91,10 @@ def _blocks_that_can_hold(reader: PartReader, key: bytes) -> range:
 def _matching(keys: list[Any], wanted: bytes, in_order: bool) -> Sequence[int]:
     if in_order:
         return range(*(edge(keys, wanted, key=encode_key) for edge in (bisect_left, bisect_right)))
-    return [row for row, key in enumerate(keys) if _bytes_of(key) == wanted]
+    return [row for row, key in enumerate(keys) if bytes_if_a_key(key) == wanted]
 
 
-def _bytes_of(key: Any) -> bytes | None:
+def bytes_if_a_key(key: Any) -> bytes | None:
     try:
         return encode_key(key)
     except KeyTypeError:
@@ -124,7 +124,8 @@ def keys_named(manifest: Manifest, readers: list[PartReader], arguments: list[by
 
 def _distinct(keys: Iterable[Any]) -> list[Any]:
     """One of each group, less what cannot be a key."""
-    return list({encoded: key for key in keys if (encoded := _bytes_of(key)) is not None}.values())
+    groups = {bytes_if_a_key(key): key for key in keys}
+    return [key for encoded, key in groups.items() if encoded is not None]
 
 
 def _container_shapes(key_type: Any, _: Any) -> list[Shape]:

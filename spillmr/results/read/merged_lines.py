@@ -5,9 +5,8 @@ The index cuts the keys into ranges of a few blocks, which threads merge indepen
 
 import os
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from spillmr.codec import buffers
 from spillmr.codec.buffers import Numbers
 from spillmr.codec.delimited import Grid
 from spillmr.codec.keys import encode_key
-from spillmr.results.read.columnar import as_runs, line_rows
+from spillmr.results.read.columnar import as_runs, line_rows, map_ahead
 from spillmr.results.read.part import PartReader, shapes_of
 from spillmr.shuffle.rows import Rows
 from spillmr.shuffle.sort import sort_bytes, sort_rows
@@ -44,9 +43,8 @@ class _Range(NamedTuple):
 
 def merged_lines(readers: list[PartReader]) -> Iterator[Any]:
     readers = [reader for reader in readers if reader.part.records]
-    ranges = (
-        _ranges(readers) if len(readers) * tuning.PART_BLOCK < tuning.LARGEST_MERGED_RANGE else []
-    )
+    are_few = len(readers) * tuning.PART_BLOCK < tuning.LARGEST_MERGED_RANGE
+    ranges = _ranges(readers) if are_few else []
     if not ranges or max(map(_Range.size, ranges)) > tuning.LARGEST_MERGED_RANGE:
         # Many parts, long rows or one key in many blocks: only a streaming merge bounds these.
         with as_runs(readers, line_rows) as (runs, merger):
@@ -55,13 +53,7 @@ def merged_lines(readers: list[PartReader]) -> Iterator[Any]:
         return
     threads = min(usable_cores(), tuning.MOST_MERGING_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        merging: deque[Future[Any]] = deque()
-        for each in ranges:
-            merging.append(pool.submit(_merged, each))
-            if len(merging) > threads:
-                yield merging.popleft().result()
-        while merging:
-            yield merging.popleft().result()
+        yield from map_ahead(pool, _merged, ranges, threads)
 
 
 def _ranges(readers: list[PartReader]) -> list[_Range]:
@@ -69,9 +61,8 @@ def _ranges(readers: list[PartReader]) -> list[_Range]:
     for reader in readers:
         with reader.parsing():
             firsts.append([bytes.fromhex(block.first_key) for block in reader.blocks])
-    bounds = sorted(key for keys in firsts for key in keys)[
-        tuning.BLOCKS_IN_A_MERGED_RANGE :: tuning.BLOCKS_IN_A_MERGED_RANGE
-    ]
+    step = tuning.BLOCKS_IN_A_MERGED_RANGE
+    bounds = sorted(key for keys in firsts for key in keys)[step::step]
 
     def blocks(keys: list[bytes], low: bytes, high: bytes | None) -> range:
         stop = len(keys) if high is None else bisect_left(keys, high)

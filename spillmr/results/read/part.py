@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import chain, count, repeat, starmap
 from typing import Any, NamedTuple
@@ -216,24 +216,16 @@ class PartReader:
         types = self.types(number)
         with self.parsing():
             rows = self.rows(number)
-            if types.rows is None:
-                key, value = self.layouts(*types.types[0])
-                return self._parsed(rows, None, key), self._parsed(rows, None, value)
-            return self._mixed_pairs(rows, types.types, types.rows)
+            layouts = list(starmap(self.layouts, types.types))
 
-    def _mixed_pairs(
-        self, rows: list[Any], types: list[tuple[Any, Any]], kinds: list[int]
-    ) -> tuple[list[Any], list[Any]]:
-        """The rows of each type are decoded together, and then put back in their order."""
-        alike = defaultdict(list)
-        for row, kind in enumerate(kinds):
-            alike[kind].append(row)
-        keys, values = {}, {}
-        for kind, some in alike.items():
-            key, value = self.layouts(*types[kind])
-            keys[kind] = iter(self._parsed(rows, some, key))
-            values[kind] = iter(self._parsed(rows, some, value))
-        return [next(keys[kind]) for kind in kinds], [next(values[kind]) for kind in kinds]
+            def side(which: int) -> list[Any]:
+                if types.rows is None:
+                    return self._parsed(rows, None, layouts[0][which])
+                return by_type(
+                    types.rows, lambda some, n: self._parsed(rows, some, layouts[n][which])
+                )
+
+            return side(0), side(1)
 
     def _parsed(self, rows: list[Any], some: list[int] | None, layout: Layout) -> list[Any]:
         """The keys, or the values, of `some` rows that have one type, or of all."""
@@ -285,6 +277,15 @@ class PartReader:
         if b"\\" in data:
             return [[unescape_tsv(c) if b"\\" in c else c for c in row] for row in rows]
         return rows
+
+
+def by_type(kinds: list[int], parse: Callable[[list[int], int], Iterable[Any]]) -> list[Any]:
+    """The rows of each type are parsed together, and then put back in their order."""
+    alike = defaultdict(list)
+    for row, kind in enumerate(kinds):
+        alike[kind].append(row)
+    parsed = {kind: iter(parse(rows, kind)) for kind, rows in alike.items()}
+    return [next(parsed[kind]) for kind in kinds]
 
 
 def _text_cells(line: bytes, shapes: list[Shape]) -> Row:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
+from operator import attrgetter
 from typing import Any, Self
 
 import msgspec
@@ -12,13 +13,12 @@ from spillmr.codec.buffers import Column
 from spillmr.results import remote
 from spillmr.results.manifest import INDEX, Index, Part, PartBlock, RowTypes, Span, indexed_key
 from spillmr.results.survey import Columns
-from spillmr.results.table import Table
 from spillmr.results.write.blocks import Block, Formatter
 from spillmr.results.write.pairs import KeyOrder, Pairs
 from spillmr.results.write.piece import Piece
 from spillmr.system import fs
 
-__all__ = ["KeyOrder", "Pairs", "PartWriter", "WrittenPart", "first_key", "render", "tables_of"]
+__all__ = ["KeyOrder", "Pairs", "PartWriter", "WrittenPart", "first_key", "render"]
 
 
 class WrittenPart(msgspec.Struct):
@@ -145,12 +145,6 @@ def first_key(key_bytes: Column | None, row: int) -> str:
     return "" if key_bytes is None else indexed_key(key_bytes[row].as_buffer())
 
 
-def tables_of(batches: Iterable[Pairs], output_format: str, spread_all: bool) -> Iterator[Table]:
-    for pairs in batches:
-        yield Table.of(pairs.keys, pairs.values, spread_all, output_format)
-        del pairs  # Or two batches would be held while the next is made.
-
-
 def pieces_of(batches: Iterable[Pairs], formatter: Formatter) -> Iterator[Piece]:
     """The rows of one file, less its header and footer."""
     return map(formatter.piece, map(formatter.table, formatter.cut(batches)))
@@ -159,16 +153,12 @@ def pieces_of(batches: Iterable[Pairs], formatter: Formatter) -> Iterator[Piece]
 def line_file(pieces: Iterable[Piece], formatter: Formatter) -> Iterator[Any]:
     """The bytes of one whole file in a line format."""
     is_empty = True
-    for data in filter(len, chain([formatter.header()], map(_data_of, pieces))):
+    for data in filter(len, chain([formatter.header()], map(attrgetter("data"), pieces))):
         is_empty = False
         yield data
         del data  # It may be a very long line.
     if is_empty and (ending := formatter.empty_file()):
         yield ending
-
-
-def _data_of(piece: Piece) -> Any:
-    return piece.data
 
 
 def render(batches: Iterable[Pairs], output_format: str, columns: Columns) -> Iterator[Any]:

@@ -1,22 +1,13 @@
 """The few of mrjob's utilities that jobs call."""
 
+import ast
 import logging
 import os
 import shlex
-from ast import literal_eval as safeeval
 from collections.abc import Iterable
-from shlex import split as shlex_split
 from typing import Any
 
-__all__ = [
-    "cmd_line",
-    "expand_path",
-    "file_ext",
-    "log_to_null",
-    "log_to_stream",
-    "safeeval",
-    "shlex_split",
-]
+safeeval, shlex_split = ast.literal_eval, shlex.split
 
 
 def cmd_line(arguments: Iterable[Any]) -> str:
