@@ -62,6 +62,9 @@ class Compiler:
     """Notes what the job's code uses, other than these input files."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.options.scheduler, str):
+            self.options = copy.copy(self.options)
+            self.options.scheduler = "executor"  # A job may take its options to the workers.
         self._rereading = Rereading(self.options)
         self._feeds_a_table = False
         """Whether the step that is being bound comes before one that reads it as a table."""
