@@ -21,6 +21,7 @@ from spillmr.engine.one_file import OneFile
 from spillmr.engine.outcome import Outcome
 from spillmr.engine.phase import PhaseResult
 from spillmr.engine.result_directory import ResultDirectory
+from spillmr.engine.scanning.scanner import Scanner
 from spillmr.engine.skipped_listing import SkippedListing
 from spillmr.engine.splitting import pieces_for
 from spillmr.engine.stage_run import StageResult, StageRun, spills_of
@@ -137,7 +138,7 @@ class _Run:
             self._reporter.show(explain(self._plan, pieces, self._budget, self._memory))
             return None
         directories = Directories(destination, options, type(self._job).__name__)
-        self._directories = self._stack.enter_context(directories)
+        self._directories: Directories = self._stack.enter_context(directories)
         if destination:
             self._stack.enter_context(destination.held(options.keeps_work))
             if destination.generation:
@@ -186,7 +187,8 @@ class _Run:
             options.recursive, destination.path if destination else None, own_folders, glimpses
         )
         compiler = Compiler(options, lister, destination, workers, request.durable, self._observed)
-        with lister:
+        around = None if options.explain else self._directories, self._reporter, request.own_process
+        with lister, Scanner(scheduler, workers, self._memory, *around).on_call():
             self._plan: Plan = compiler.compile(self._steps, paths)
         self._files = self._plan.files
         held = peak_resident_memory() if request.own_process else 0

@@ -75,7 +75,7 @@ class Phase:
 
     def run(self, work: Work, tasks: Iterable[Task], total: int | None) -> PhaseResult:
         began, result = time.perf_counter(), self._result
-        self.reporter.phase(self.name, total, in_bytes=self._maps)
+        self.reporter.phase(self.name, total, in_bytes=self._maps or self.name == "scan")
         process.release_freed_memory()
         to_run = self._not_done(tasks)
         if isinstance(tasks, list):

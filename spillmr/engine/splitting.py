@@ -106,6 +106,20 @@ def pieces_around(
     return list(_pieces(items, weights, _Sizes(size, largest_whole, small, shared), fills=False))
 
 
+def shares_of(files: Sequence[InputFile], count: int) -> list[InputPiece]:
+    """At most so many stretches of about equal weight. A stream is whole in one of them."""
+    whole, weights = [Split(file, 0, file.size) for file in files], list(map(weight_of, files))
+    size = sum(weights) // count + 1
+    pieces = _pieces(whole, weights, _Sizes(size, inf, size, size), fills=True)
+    shares: dict[int, list[Split]] = {}
+    before = 0
+    for piece in pieces:
+        weight = sum(map(weight_of_split, piece.splits))
+        shares.setdefault(min((before + weight // 2) // size, count - 1), []).extend(piece.splits)
+        before += weight
+    return list(map(InputPiece, shares.values()))
+
+
 def _taper(pieces: list[InputPiece], workers: int, size: int, least: int) -> None:
     """Halve the last round's tasks again and again, so that a slow worker holds up little."""
     while (size := size // 2 + 1) >= least and not any(each.chunked for each in pieces[-workers:]):

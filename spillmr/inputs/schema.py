@@ -344,12 +344,15 @@ class InputInfo:
 
     def batches(self, spec: Input) -> Iterator[pa.RecordBatch]:
         """Its records, read in this process. Bad ones are left for the tasks to report."""
-        if not self._file.is_stored:
-            raise UsageError(f"{self.name} can be read only once, and that is for the tasks")
         return self._batches(spec, MIB)
 
+    def _stored_as(self, spec: Input) -> InputFile:
+        if not self._file.is_stored:
+            raise UsageError(f"{self.name} can be read only once, and that is for the tasks")
+        return self._rereading.apply(self._file, spec)
+
     def _batches(self, spec: Input, size: int) -> Iterator[pa.RecordBatch]:
-        file = self._rereading.apply(self._file, spec)
+        file = self._stored_as(spec)
         request = ReadRequest(True, Limits(size, 4 * MIB), lambda place, cause: None)
         return (batch.records for batch, _ in read_batches([Split(file, 0, file.size)], request))
 

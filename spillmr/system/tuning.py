@@ -293,6 +293,8 @@ LEAST_WRITE_TASK = 4 * MIB
 """Bytes of pairs that repay starting a worker to format them."""
 FOLDERS_FOR_A_TASK = 100
 """Likewise; a file takes about a millisecond."""
+LEAST_SCAN_TASK = 4 * MIB
+"""Of input for `bind`. A column of so much is read in about the time that a worker starts."""
 LEAST_PLACE_TASK = 32 * MIB
 """Bytes of one file that repay starting a worker to copy them in. Measured: they take 22 ms."""
 BLOCKS_FORMATTED_AHEAD = 64

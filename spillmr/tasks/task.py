@@ -126,6 +126,8 @@ class Report(msgspec.Struct, kw_only=True):
     placed: bool = False
     merge_passes: int = 0
     heaviest: list[tuple[int, str]] = []
+    found: Any = None
+    """What a scan's function returned."""
 
     @property
     def records(self) -> int:

@@ -59,6 +59,10 @@ def main_process(bench: Bench) -> Iterator[Row]:
                 digests[packed] = outputs.digest(["cat", output])
         outputs.require_equal(digests)
         bench.fresh(name)
+    sides = map(bench.input, (Dataset("visits", rows), Dataset("users", rows // 20)))
+    arguments = "join", *sides, "--on", "user", "-o", bench.fresh("joined")
+    yield share_of_main("join plain, through its key filter, into a directory", *arguments)
+    bench.fresh("joined")
 
 
 def rows_in(output: Path) -> int:

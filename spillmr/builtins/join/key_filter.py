@@ -1,7 +1,10 @@
 """Dropping, before the shuffle, rows of a large table whose fate a small one's keys settle."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +19,7 @@ from spillmr.columns import (
     Numbers,
     Spans,
     hash_buckets,
+    scan,
     sortable,
 )
 
@@ -31,29 +35,47 @@ _FEW = 1 / 3
 _BATCHES_BETWEEN_TRIALS = 32
 
 
-def is_worth_filtering(large: list[InputInfo], small: list[InputInfo], workers: int) -> bool:
-    """The main process reads the small side by itself, so that must be a small part of the work."""
+def is_worth_filtering(
+    large: list[InputInfo], small: list[InputInfo], workers: int, shares: int
+) -> bool:
+    """A few workers read the small side while the rest wait, so that must not take long."""
     if not all(file.can_split for file in small):
         return False
     small_size, large_size = (sum(file.size for file in side) for side in (small, large))
-    return large_size > max(_LARGE_SIDE, 2 * workers * small_size) and small_size < _SMALL_SIDE
+    times = 2 * max(workers // shares, min(workers, 2))
+    return large_size > max(_LARGE_SIDE, times * small_size) and small_size < _SMALL_SIDE
 
 
 class KeyFilter(ABC):
     """It may keep a row that could have been dropped, since the reducer has the last word."""
 
+    most_shares: ClassVar[int] = 1
+
     def __init__(self) -> None:
         self._filtering = Countdown()
 
-    def learn(self, files: list[InputInfo], keys: Input) -> bool:
-        """False if the files cannot be read: their own tasks will say why."""
+    @classmethod
+    def of(cls, files: list[InputInfo], keys: Input, memory: int) -> Self | None:
+        """None if the files cannot be read: their own tasks will say why."""
         try:
-            for batch in (batch for file in files for batch in file.batches(keys)):
-                if not self._add(batch.columns):
-                    break
+            first, *rest = scan(files, keys, partial(cls._of_share, memory), cls.most_shares)
         except (SpillmrError, BadRecord):
-            return False
-        return True
+            return None
+        for other in rest:
+            first._include(other)
+        return first
+
+    @classmethod
+    def _of_share(cls, memory: int, batches: Iterator[pa.RecordBatch]) -> Self:
+        made = cls()
+        for batch in batches:
+            if not made._add(batch.columns, memory):
+                break
+        return made
+
+    def _include(self, other: Self) -> None:
+        """Only for a kind that takes several shares."""
+        raise NotImplementedError
 
     def keeps_few(self, files: list[InputInfo], keys: Input) -> bool:
         """Going by the start of the largest file."""
@@ -75,7 +97,7 @@ class KeyFilter(ABC):
         return None
 
     @abstractmethod
-    def _add(self, keys: list[Column]) -> bool:
+    def _add(self, keys: list[Column], memory: int) -> bool:
         """Whether there is room for more."""
 
     @abstractmethod
@@ -85,11 +107,17 @@ class KeyFilter(ABC):
 class WithoutStrangers(KeyFilter):
     """Drops rows that have no partner: a Bloom filter, where a key sets three bits in one word."""
 
+    most_shares = 8
+    """The main process merges a filter of each, which takes the same time however many keys."""
+
     def __init__(self) -> None:
         super().__init__()
         self._words = np.zeros(1 << _WORD_BITS, np.uint32)
 
-    def _add(self, keys: list[Column]) -> bool:
+    def _include(self, other: Self) -> None:
+        self._words |= other._words
+
+    def _add(self, keys: list[Column], memory: int) -> bool:
         """`np.bitwise_or.at` is slow. Of two writes to one word only one lands, so repeat."""
         words_at, masks = _positions(keys)
         while len(masks):
@@ -106,22 +134,22 @@ class WithoutStrangers(KeyFilter):
 class WithoutPartnered(KeyFilter):
     """Drops rows that do have one, for `anti`. That takes the keys themselves: as many as fit."""
 
-    def __init__(self, memory: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._keys, self._width, self._memory = Dictionary(), 1, memory
+        self._keys, self._width = Dictionary(), 1
 
-    def _add(self, keys: list[Column]) -> bool:
+    def _add(self, keys: list[Column], memory: int) -> bool:
         cells = Spans.of(_as_bytes(keys := list(map(decoded, keys))))
         rows = np.flatnonzero(~are_missing(keys) & (cells.lengths <= 8 * _MOST_WORDS))
         width = max(self._width, _width_for(cells.lengths.take(rows)))
-        if self._keys.nbytes * width // self._width > self._memory:
+        if self._keys.nbytes * width // self._width > memory:
             return False
         self._width = width
-        for start in range(0, len(rows), step := self._memory // (64 * width)):
+        for start in range(0, len(rows), step := memory // (64 * width)):
             some = rows[start : start + step]
             spans = Spans(cells.data, cells.starts.take(some), cells.lengths.take(some))
             self._keys.add(self._parts(spans))
-            if self._keys.nbytes > self._memory:
+            if self._keys.nbytes > memory:
                 return False
         return True
 

@@ -114,12 +114,12 @@ class JoinStep(Job):
         if (is_alone_wanted and self._how.pairs_rows) or options.keeps_work or options.sample:
             return None
         assert options.workers  # It is settled before a job is bound.
-        if not is_worth_filtering(sides[side].files, small, options.workers):
+        kind = WithoutPartnered if is_alone_wanted else WithoutStrangers
+        if not is_worth_filtering(sides[side].files, small, options.workers, kind.most_shares):
             return None
         memory = options.memory // _PARTS_OF_MEMORY if options.memory else _USUAL_FOR_KEYS
-        made = WithoutPartnered(memory) if is_alone_wanted else WithoutStrangers()
         spec = replace(of_keys[1 - side], compact=sides[1 - side].is_delimited)
-        return made if made.learn(small, spec) else None
+        return kind.of(small, spec, memory)
 
     def map_left(self, path: str, batch: pa.RecordBatch) -> Iterator[Any]:
         yield from self._pairs(LEFT, batch)

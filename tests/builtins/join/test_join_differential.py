@@ -1,12 +1,14 @@
 """`join` against DuckDB."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from spillmr.builtins import Join
 from spillmr.builtins.join import key_filter as join_filter
 from spillmr.builtins.join import plan
+from spillmr.system import tuning
 from tests.running import rows_of, run, write_table
 
 HOWS = ["inner", "left", "right", "outer", "semi", "anti"]
@@ -102,6 +104,20 @@ def test_dropping_a_large_sides_unmatched_rows_early_changes_nothing(how, large,
     shuffled = run(job, *paths, **options).stats["shuffle"]["records_after_combining"]
     kept_alone = {"left": ("left", "outer", "anti"), "right": ("right", "outer")}
     assert (shuffled < 1000) == (how not in kept_alone[large])
+
+
+@pytest.mark.parametrize("how", ["inner", "anti"])
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
+def test_a_filter_that_tasks_built_knows_every_share_s_keys(how, form, monkeypatch):
+    monkeypatch.setattr(join_filter, "_LARGE_SIDE", 0)
+    monkeypatch.setattr(tuning, "LEAST_SCAN_TASK", 1)
+    right = [(f"k{n}", "x", "R") for n in range(300)]
+    left = [(f"k{n % 400 if how == 'anti' else n}", "x", f"{n:040}") for n in range(4000)]
+    paths = write_table("left.csv", "kjv", left), write_table(f"right.{form}", "kjv", right)
+    with ThreadPoolExecutor(3) as executor:
+        job, options = Join(on="k", how=how), {"scheduler": executor}
+        assert rows_of(job, *paths, **options) == joined_by_duckdb(left, right, "k", how)
+        assert run(job, *paths, **options).stats["shuffle"]["records_after_combining"] < 1500
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
