@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column
-from spillmr.codec.casts import checked_cast
 from spillmr.codec.cell_columns import parse_column, scalar_shape, shape_of
 from spillmr.codec.cell_columns.shapes import lists_from
 from spillmr.codec.cells import (
@@ -26,6 +25,7 @@ from spillmr.codec.cells import (
 from spillmr.codec.columns.layout import spread
 from spillmr.codec.json_cells import json_column, json_text
 from spillmr.codec.long_list import LongList
+from spillmr.codec.numerals.casts import checked_cast
 from spillmr.errors import JobError, brief
 from spillmr.results.contents import NUMBERS, SEQUENCES, fields_by_name, json_values
 from spillmr.results.table import ABSENT, ByRow, Field, one_or_by_row
