@@ -36,6 +36,7 @@ Part: TypeAlias = tuple[Numbers, Column]
 PICKLED = pa.large_binary()
 TIMESTAMP = pa.timestamp("us")
 MOST_MIXED_TYPES = 8
+_BITS = pa.bool_(), pa.null()
 
 
 class Tag(StrEnum):
@@ -291,20 +292,20 @@ def cut_by_size(batch: Column | pa.RecordBatch, size: int, rows: int) -> list[tu
     return _cut(batch, range(len(batch)), size, rows, slack=1) if len(batch) else []
 
 
-def _bits_in_lists(column: Column, in_list: bool = False) -> int:
-    """How many bools and nulls its lists hold. They count as a byte each, being objects later."""
+def _bits_in(column: Column) -> int:
+    """How many bools and nulls it holds. They count as a byte each, being objects later."""
     kind = column.type
-    if not kind.num_fields:
-        return len(column) if in_list and kind in (pa.bool_(), pa.null()) else 0
+    if kind in _BITS:
+        return len(column)
     if pa.types.is_struct(kind):
-        wanted = (at for at, field in enumerate(kind) if in_list or field.type.num_fields)
-        return sum(_bits_in_lists(column.field(at), in_list) for at in wanted)
-    return _bits_in_lists(flattened(column), True) if pa.types.is_list(kind) else 0
+        wanted = (at for at, each in enumerate(kind) if each.type.num_fields or each.type in _BITS)
+        return sum(_bits_in(column.field(at)) for at in wanted)
+    return _bits_in(flattened(column)) if pa.types.is_list(kind) or is_dicts(column) else 0
 
 
 def _cut(batch: Any, span: range, size: int, rows: int, slack: int) -> list[tuple[int, int]]:
     piece = batch.slice(span.start, count := len(span))
-    held = piece.nbytes + (_bits_in_lists(piece) if isinstance(piece, pa.Array) else 0)
+    held = piece.nbytes + (_bits_in(piece) if isinstance(piece, pa.Array) else 0)
     if count == 1 or (held <= size * slack and count <= rows):
         return [(span.start, span.stop)]
     step = max(min(count * size // max(held, 1), rows, count - 1), 1)
