@@ -75,8 +75,8 @@ class Slice(NamedTuple):
     size: int
 
 
-def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
-    for start, stop in _cuts(batch, size):
+def slices_of(batch: GroupBatch, size: int, rows: int = tuning.SLICE_ROWS) -> Iterator[Slice]:
+    for start, stop in _cuts(batch, size, rows):
         first = int(batch.starts.searchsorted(start, "right")) - 1
         end = int(batch.starts.searchsorted(stop))
         edges = np.append(np.maximum(batch.starts[first:end], start), stop) - start
@@ -85,11 +85,11 @@ def slices_of(batch: GroupBatch, size: int) -> Iterator[Slice]:
         yield Slice(first, to_python(keys), to_lists(values, edges), continues, keys, stop - start)
 
 
-def _cuts(batch: GroupBatch, size: int) -> Iterator[tuple[int, int]]:
+def _cuts(batch: GroupBatch, size: int, rows: int) -> Iterator[tuple[int, int]]:
     """Stretches of the values, such that neither they nor their keys are much over `size`."""
-    for start, stop in cut_by_size(batch.values, size, tuning.SLICE_ROWS):
+    for start, stop in cut_by_size(batch.values, size, rows):
         first, end = batch.starts.searchsorted([start + 1, stop])
-        later = cut_by_size(batch.keys[first:end], size, tuning.SLICE_ROWS)[1:]
+        later = cut_by_size(batch.keys[first:end], size, rows)[1:]
         yield from pairwise([start, *(int(batch.starts[first + at]) for at, _ in later), stop])
 
 

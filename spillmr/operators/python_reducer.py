@@ -32,7 +32,7 @@ class _ExpectedKeys:
             self._columns.append(column)
             self._size += column.nbytes
             # It drops keys, and yields too few to tell.
-            if len(self._keys) > 8 * tuning.SLICE_ROWS or self._size > self._limit:
+            if len(self._keys) > 8 * tuning.REDUCER_SLICE_ROWS or self._size > self._limit:
                 self._keys, self._columns = None, []
 
     def pairs(self, keys: list[Any], values: Values) -> Pairs:
@@ -61,7 +61,7 @@ class PythonReducer:
         self._keys_left: Iterator[Any] = iter(())
 
     def pairs(self, consumed: Callable[[float], None]) -> Iterator[Pairs]:
-        collector = Collector("reducer", self._limit, 4 * tuning.SLICE_ROWS)
+        collector = Collector("reducer", self._limit, 4 * tuning.REDUCER_SLICE_ROWS)
         drained = chain.from_iterable(map(collector.drain, map(chain.from_iterable, self._calls())))
         batches = chain(drained, collector.rest())
         while True:
@@ -75,8 +75,8 @@ class PythonReducer:
             del batch  # Not held while the next is made.
 
     def _counted_slices(self, batches: Iterator[GroupBatch]) -> Iterator[Slice]:
-        pieces = chain.from_iterable(slices_of(batch, self._limit) for batch in batches)
-        return map(self._counted, pieces)
+        slices = (slices_of(batch, self._limit, tuning.REDUCER_SLICE_ROWS) for batch in batches)
+        return map(self._counted, chain.from_iterable(slices))
 
     def _counted(self, piece: Slice) -> Slice:
         self._values_in_slice = piece.size

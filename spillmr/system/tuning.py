@@ -58,7 +58,7 @@ BYTES_TO_KEEP_A_FILE = 512
 
 LEAST_SHARE = 36 * MIB
 COLUMNAR_INPUT_BLOCK = 2 * MIB
-INPUT_BLOCK = 128 * KIB
+INPUT_BLOCK = 256 * KIB
 JSON_INPUT_BLOCK = 64 * KIB
 PYTHON_BATCH = MIB
 STAGED_PAIRS = 32 * MIB
@@ -108,9 +108,10 @@ REMEMBERED_DATES = 1 << 12
 
 # Python objects. Those without a figure are estimates.
 
-SLICE_ROWS = 8192
-"""Values that are made Python objects at a time, for a reducer, a combiner or a fold. Measured on
-keys with one or two ints, a reduce task takes 5% less than with half as many."""
+SLICE_ROWS = 4096
+"""Values that are made Python objects at a time, for a combiner or a fold."""
+REDUCER_SLICE_ROWS = 16_384
+"""Measured on keys with one or two ints, a reduce task takes 4% less than with half as many."""
 PICKED_AT_ONCE = MIB // 4, 8192
 """The same in bytes and rows, for `by=` and `of=`."""
 PARTITIONED_AT_ONCE = MIB, 8192
@@ -122,8 +123,9 @@ SLOW_BATCH_SECONDS = 0.1
 SEALED_AT_ONCE = 1024
 """Pairs, at least. Measured on pairs of three texts and a number, a map task then takes 1,500 ns
 for each, against 1,660 with batches of 8,500 as objects and 1,750 with 4,300."""
-SEALED_BATCHES = 8
-"""The most that are joined, so that a slow mapper still reports progress."""
+SEALED_BATCHES = 32
+"""The most that are joined, so that a slow mapper still reports progress. Measured on the same
+pairs, a map task takes 7% less than with 8."""
 KEYS_MEASURED = 4
 """In each stride of pairs."""
 LIMIT_PER_STRIDE = 512

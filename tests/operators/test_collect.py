@@ -109,6 +109,7 @@ SEALABLE = [
 @pytest.mark.parametrize("usual", SEALABLE, ids=ascii)
 def test_sealed_pairs_come_back_in_order_around_any_that_cannot_be_sealed(usual, monkeypatch):
     monkeypatch.setattr(tuning, "SEALED_AT_ONCE", 10)
+    monkeypatch.setattr(tuning, "SEALED_BATCHES", 8)
     rng, (key, value) = random.Random(1), usual
     odd = [("\0", value), (2**70, value), (None, value), (Text("k"), 1), (key, (3, "a\0"))]
     for pair in [usual, *odd, (key, (2**70, "")), (key, [1]), (key, True), (key, "x" * 9000)]:
