@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from spillmr.codec import buffers
 from spillmr.codec.buffers import Column, Numbers
-from spillmr.codec.cell_columns import spell_column
+from spillmr.codec.cell_columns import spell_column, with_point
 from spillmr.codec.columns import DECIMAL_DIGITS, to_column, to_python
 from spillmr.codec.columns.layout import Tag, from_parts, tagged
 from spillmr.codec.numerals import EXACT, from_integers, to_integers
@@ -30,14 +30,17 @@ def with_places(numbers: Column, places: Column) -> Column | list[Any]:
         return list(map(_rounded, to_python(from_job(numbers)), wanted.tolist()))
     if wanted.min(initial=kind.scale) < kind.scale:
         wanted = _enough(numbers, wanted)
-    filled = numbers.is_valid().to_numpy(zero_copy_only=False)
-    most = int(wanted.max(initial=0, where=filled))
-    if wanted.min(initial=most, where=filled) == most:
+    filled = buffers.valid_rows(numbers)
+    given = wanted if filled is None else wanted[filled]
+    most = int(given.max(initial=0))
+    if (least := given.min(initial=most)) == most:
         return _rescaled(numbers, most)
-    rows = np.flatnonzero(filled & (wanted > 0))
-    some = numbers if len(rows) == len(numbers) else numbers.take(rows)
-    parts = [(rows, tagged(Tag.DECIMAL, _texts(some, wanted.take(rows))))]
-    if len(rows := np.flatnonzero(filled & (wanted == 0))):
+    if least and filled is None:
+        return as_objects(_as_texts(numbers, wanted))
+    wanted = wanted if filled is None else np.where(filled, wanted, -1)
+    rows = np.flatnonzero(wanted > 0)
+    parts = [(rows, _as_texts(numbers.take(rows), wanted.take(rows)))]
+    if len(rows := np.flatnonzero(wanted == 0)):
         parts.append((rows, to_column(_rescaled(numbers.take(rows), 0))))
     column = from_parts(parts, len(numbers))
     assert column is not None  # Two small types never take more room than pickles.
@@ -50,7 +53,11 @@ def _enough(numbers: Column, wanted: Numbers) -> Numbers:
     if units is None or scale > MOST_DIGITS:
         text = pc.ascii_rtrim(spell_column(numbers).view(pa.string()).fill_null("."), "0")
         return np.maximum(wanted, buffers.lengths_of(text) - 1 - pc.find_substring(text, "."))
-    wanted, rows, powers = wanted.copy(), np.arange(len(units)), POWERS_OF_TEN.view(np.int64)
+    wanted, rows, powers = (
+        wanted.copy(),
+        np.flatnonzero(wanted < scale),
+        POWERS_OF_TEN.view(np.int64),
+    )
     while len(rows := rows[units.take(rows) % powers.take(scale - wanted.take(rows)) != 0]):
         wanted[rows] += 1
     return wanted
@@ -69,12 +76,15 @@ def _rescaled(numbers: Column, places: int) -> Column | list[Any]:
     return [_rounded(number, 0) for number in numbers.to_pylist()]
 
 
-def _texts(numbers: Column, places: Numbers) -> Column:
+def _as_texts(numbers: Column, places: Numbers) -> Column:
     """Decimals of several scales travel as their text."""
-    texts = spell_column(numbers)
-    offsets = buffers.offsets_of(texts)
-    ends = offsets[1:] - (numbers.type.scale - places)
-    return buffers.spans(texts.buffers()[2], offsets[:-1], ends).view(pa.string())
+    if (units := to_integers(numbers, 0)) is not None:
+        texts = with_point(units, numbers.type.scale, places)
+    else:
+        offsets = buffers.offsets_of(texts := spell_column(numbers))
+        ends = offsets[1:] - (numbers.type.scale - places)
+        texts = buffers.spans(texts.buffers()[2], offsets[:-1], ends)
+    return tagged(Tag.DECIMAL, texts.view(pa.string()))
 
 
 def _rounded(number: Any, places: int) -> Any:

@@ -202,8 +202,10 @@ class Contents(msgspec.Struct):
 
     def observe_numerals(self, text: Column, family: str) -> None:
         """The text of Decimals, or of JSON's numbers, which are "numeral" unless they are ints."""
-        text = pc.ascii_ltrim(text.drop_null(), "-")
-        self.families |= {family} if len(text) else set()
+        self.families |= {family} if len(text := text.drop_null()) else set()
+        if family == "decimal" and self._covers(text):
+            return
+        text = pc.ascii_ltrim(text, "-")
         is_odd = np.zeros(len(text), bool)
         if buffers.holds_any(text, b"eENI"):
             is_odd = pc.match_substring_regex(text, "[eENI]").to_numpy(zero_copy_only=False)
@@ -221,6 +223,18 @@ class Contents(msgspec.Struct):
         if family == "numeral" and not self.beyond_floats:
             doubtful = text.filter(is_odd | (buffers.lengths_of(text) > _DIGITS_IN_A_FLOAT))
             self.beyond_floats = not all(map(_survives_a_float, doubtful.to_pylist()))
+
+    def _covers(self, text: Column) -> bool:
+        """Whether each surely has a point, and no more digits on either side than are known."""
+        data, offsets = buffers.bytes_of(text), buffers.offsets_of(text)
+        if not len(data) or data.max() > ord("9"):
+            return False
+        if len(points := np.flatnonzero(data == ord(".")) + offsets[0]) != len(text):
+            return False
+        before = points - offsets[:-1]
+        if data.min() == ord("-"):
+            before -= data.take(offsets[:-1] - offsets[0]) == ord("-")
+        return bool(before.max() <= self.digits and (offsets[1:] - points).max() <= self.scale + 1)
 
     def observe_json(self, column: Column) -> None:
         kinds = json_kinds(column)

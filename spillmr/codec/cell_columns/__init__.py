@@ -1,5 +1,6 @@
 """`spillmr.codec.cells` for columns of any Arrow type: the same text, vectorised, and back."""
 
+from spillmr.codec.cell_columns.numbers import with_point
 from spillmr.codec.cell_columns.parsing import parse_column, parse_literals
 from spillmr.codec.cell_columns.shapes import (
     can_spell,
@@ -34,4 +35,5 @@ __all__ = [
     "token_of",
     "type_of",
     "type_of_shape",
+    "with_point",
 ]

@@ -1,6 +1,7 @@
 """The text of numbers. No column here has a null."""
 
 from collections.abc import Callable
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -41,16 +42,48 @@ def spell_integers(column: Column) -> Column:
     return digits_of(numbers) if numbers.dtype == np.uint64 else by_table(numbers, digits_of)
 
 
-def with_point(numbers: Numbers, scale: int) -> Column:
-    """Integers as so many places of decimals."""
+def with_point(numbers: Numbers, scale: int, places: Numbers | None = None) -> Column:
+    """Integers as so many places of decimals; with `places`, only the first so many of each.
+
+    The digits are written in records of one width, and each text is then cut from its record.
+    That takes two thirds of the time of Arrow's cast, padding and insertion.
+    """
     if not scale:
         return digits_of(numbers)
-    if (least := int(numbers.min())) >= 10**scale:
-        return pc.binary_replace_slice(digits_of(numbers), -scale, -scale, b".")
-    digits = digits_of(np.abs(numbers).view(np.uint64)).view(pa.string())
-    padded = pc.ascii_lpad(digits, scale + 1, "0").view(pa.binary())
-    text = pc.binary_replace_slice(padded, -scale, -scale, b".")
-    return change_rows(text, numbers < 0, lambda t: buffers.prepend(b"-", t)) if least < 0 else text
+    sizes, unit = np.abs(numbers).view(np.uint64), 10 ** min(scale, 19)
+    wholes = sizes // unit
+    fewest, digits = len(str(wholes.min())), len(str(wholes.max()))
+    point = 1 + -(-digits // 4) * 4
+    records = np.empty((len(numbers), point + 1 + scale), np.uint8)
+    _write_digits(records, records.shape[1], sizes - wholes * unit, scale)
+    _write_digits(records, point, wholes, digits)
+    records[:, point] = ord(".")
+    data, points = records.ravel(), np.arange(point, records.size, records.shape[1])
+    before = np.full(len(numbers), fewest, np.uint8)
+    for power in range(fewest, digits):
+        before += wholes >= 10**power
+    if len(negative := np.flatnonzero(numbers < 0)):
+        before[negative] += 1
+        data[points.take(negative) - before.take(negative)] = ord("-")
+    return buffers.spans(
+        data, points - before, points + (1 + (scale if places is None else places))
+    )
+
+
+def _write_digits(records: Numbers, end: int, numbers: Numbers, count: int) -> None:
+    """So many of each number, up to `end` in its record. Up to three zeros may come before."""
+    for stop in range(end, end - count, -4):
+        last = numbers
+        if stop - 4 > end - count:
+            numbers = numbers // 10_000
+            last = last - numbers * 10_000
+        records[:, stop - 4 : stop].view(np.uint32)[:, 0] = _four_digits().take(last.view(np.intp))
+
+
+@cache
+def _four_digits() -> Numbers:
+    digits = np.arange(10_000)[:, None] // [1000, 100, 10, 1] % 10 + ord("0")
+    return digits.astype(np.uint8).view(np.uint32).ravel()
 
 
 def spell_decimals(column: Column) -> Column:
