@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spillmr.engine.monitor import Monitor
 from spillmr.engine.phase import Phase, PhaseResult
 from spillmr.job.base import restore_counters, take_counters
 from spillmr.job.options import Options
 from spillmr.reuse.journal import Journal
-from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import LATER, MAP, state_table
 from spillmr.schedulers.apart import side_by_side
 from spillmr.schedulers.events import Reporter
@@ -22,6 +21,9 @@ from spillmr.system import fs, tuning
 from spillmr.system.budget import Budget
 from spillmr.tasks.stage import Stage
 from spillmr.tasks.task import Report, Task, Work
+
+if TYPE_CHECKING:
+    from spillmr.reuse.observer import Observer
 
 
 @dataclass
@@ -36,7 +38,7 @@ class RunContext:
     reporter: Reporter
     spill_limit: int | None
     """What spills may hold together when they are kept in memory."""
-    observer: Callable[[], Observer | None] = lambda: None
+    observer: Callable[[], "Observer | None"] = lambda: None
     """Makes one for each phase, if work is kept."""
     keeps_samples: bool = False
     _discarded: list[str] = field(default_factory=list)

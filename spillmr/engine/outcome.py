@@ -12,7 +12,7 @@ from spillmr.codec.columns import holds_pickles, to_column, to_python
 from spillmr.codec.long_list import with_plain_lists
 from spillmr.engine.context import RunContext
 from spillmr.engine.stage_run import StageResult, spills_of
-from spillmr.results.read.result import needs_merging
+from spillmr.results.manifest import needs_merging
 from spillmr.results.survey import Columns
 from spillmr.results.write.writer import Pairs
 from spillmr.shuffle.partition import range_boundaries

@@ -17,7 +17,6 @@ from spillmr.inputs.reading import InputFile
 from spillmr.results import manifest
 from spillmr.results.manifest import FORMAT_VERSION, REMOTE_FORMAT_VERSION
 from spillmr.results.own_files import note_escapes
-from spillmr.results.read.result import needs_merging
 from spillmr.results.remote import Note
 from spillmr.results.survey import Survey
 from spillmr.results.write.folders import check_folder_count, folder_columns, in_order, join_trees
@@ -27,7 +26,6 @@ from spillmr.system import fs, tuning
 from spillmr.system.machine import memory_limit
 from spillmr.system.objects.urls import is_url
 from spillmr.system.units import clamp
-from spillmr.tasks.folders import IntoFolders, WriteFolders
 from spillmr.tasks.sinks import Directory
 from spillmr.tasks.task import Report
 from spillmr.tasks.write import FormatWork
@@ -60,6 +58,8 @@ class ResultDirectory(Outcome):
         return reports
 
     def _format_folders(self, sink: Directory) -> list[Report]:
+        from spillmr.tasks.folders import IntoFolders, WriteFolders
+
         context, size = self.context, sum(spill.raw_size for spill in self.spills)
         self._in_folders = folder_columns(sink.partition_by, self.columns.names)
         weight = size + tuning.BYTES_TO_SORT_A_ROW * sum(spill.rows for spill in self.spills)
@@ -69,7 +69,7 @@ class ResultDirectory(Outcome):
             storage = storage.on_disk()
         filled = [report for report in self.reports if report.rows_out]
         is_sorted = all(report.sorted for report in filled) and not sink.keyless
-        is_sorted &= len(filled) == 1 or needs_merging(self.partitioner, filled)
+        is_sorted &= len(filled) == 1 or manifest.needs_merging(self.partitioner, filled)
         common: dict[str, Any] = {
             "in_folders": self._in_folders,
             "by_folder": storage,

@@ -189,6 +189,12 @@ def folders_above(name: str) -> list[str]:
     return [name[: slash.start()] for slash in re.finditer("/", name)]
 
 
+def needs_merging(partitioner: str, parts: list[Any]) -> bool:
+    """Whether parts must be merged to be in order. Range parts follow one another already."""
+    filled = [part for part in parts if part.records]
+    return partitioner != "range" and len(filled) > 1 and all(part.sorted for part in filled)
+
+
 def is_result(path: str) -> bool:
     if path.startswith(urls.STORES) and remote.published_generation(path.rstrip("/")):
         return True

@@ -19,7 +19,6 @@ from spillmr.job.base import restore_counters
 from spillmr.job.calls import Mapper
 from spillmr.operators.collect import pairs_from_job
 from spillmr.reuse.uses import digest
-from spillmr.reuse.walk import digest_of
 from spillmr.system import fs
 from spillmr.system.units import KIB
 from spillmr.tasks.stage import Stage
@@ -40,6 +39,8 @@ class _Call(NamedTuple):
 
 
 def _pair_digest(pair: Any) -> str:
+    from spillmr.reuse.walk import digest_of
+
     return repr(pair) if type(pair) is tuple and all(map(_is_spelt, pair)) else digest_of(pair)
 
 

@@ -19,8 +19,6 @@ from spillmr.results.survey import Survey
 from spillmr.results.write.writer import WrittenPart
 from spillmr.reuse.code import note_package_of
 from spillmr.reuse.extents import LONGEST_HEAD, Extent, Label, Tap
-from spillmr.reuse.fingerprint import state_of
-from spillmr.reuse.observer import Observer
 from spillmr.reuse.uses import Uses
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.stores import place_of
@@ -33,6 +31,7 @@ from spillmr.tasks.skipped import Skipped, is_as_written
 from spillmr.tasks.stage import Stage
 
 if TYPE_CHECKING:
+    from spillmr.reuse.observer import Observer
     from spillmr.system.objects.info import ObjectInfo
 
 Progress = Callable[[float], None]
@@ -177,7 +176,7 @@ class Work:
     parts: str
     """Where the result's parts are staged."""
     profile: bool
-    observer: Observer | None
+    observer: "Observer | None"
     """None if work is not kept."""
     state: Uses | None = None
 
@@ -191,6 +190,8 @@ class Work:
         with self._observed():
             self.stage.set_up()
         if self.observer and self.stage.setup:
+            from spillmr.reuse.fingerprint import state_of
+
             self.state, held = state_of(self.job, began)
             self.observer.add(held)
 

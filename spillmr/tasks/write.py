@@ -13,7 +13,6 @@ import pyarrow as pa
 from spillmr.codec.columns import PICKLED, is_tagged, to_column
 from spillmr.errors import DamagedError
 from spillmr.results.keyless import keyless_table
-from spillmr.results.read.columnar import merged_pairs
 from spillmr.results.spelt import as_cells
 from spillmr.results.survey import Columns, Survey
 from spillmr.results.table import Table
@@ -21,7 +20,7 @@ from spillmr.results.write.blocks import Block, Formatter
 from spillmr.results.write.piece import Piece
 from spillmr.results.write.writer import KeyOrder, Pairs, PartWriter, first_key, pieces_of
 from spillmr.shuffle.merge import Merger
-from spillmr.shuffle.rows import Rows
+from spillmr.shuffle.rows import Rows, SortedRows
 from spillmr.shuffle.runs import Spill, Storage
 from spillmr.shuffle.stores import LocalDisk
 from spillmr.system import fs, tuning
@@ -58,7 +57,8 @@ class Stretch(NamedTuple):
         if self.keys is None:
             return read_pairs(self._blocks(storage))
         runs = [storage.read_between(spill, *self.keys) for spill in self.spills]
-        return merged_pairs(runs, Merger.within(budget, storage, self.spills, 2))
+        merged = Merger.within(budget, storage, self.spills, 2).merge(runs)
+        return map(Pairs.of, map(SortedRows.gathered, merged))  # It holds no batch that it gave.
 
     def _blocks(self, storage: Storage) -> Iterator[Rows]:
         (number, count), total = self.share, sum(spill.raw_size for spill in self.spills)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,13 +33,13 @@ from spillmr.job.names import Names
 from spillmr.results.formats import LINES
 from spillmr.results.generation import Generation, RemoteGeneration, Scan
 from spillmr.results.manifest import Manifest, Part, parts_by_name
-from spillmr.results.read.columnar import block_pairs
-from spillmr.results.read.part import PartReader
-from spillmr.results.read.restoring import in_type
 from spillmr.results.stored import store
 from spillmr.results.survey import Columns
 from spillmr.results.table import ABSENT, Field, Table
 from spillmr.results.write.writer import render
+
+if TYPE_CHECKING:
+    from spillmr.results.read.part import PartReader
 
 _scanning: ContextVar[dict[str, Generation] | None] = ContextVar("scanning", default=None)
 """By their locations."""
@@ -97,6 +97,8 @@ def result_schema(file: InputFile) -> dict[str, pa.DataType]:
 
 
 def result_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
+    from spillmr.results.read.part import PartReader
+
     file, (manifest, part) = split.file, _described(split.file)
     assert isinstance(file, PartFile)
     for_tables = view_of(file.reading, request.columnar) != "pairs"
@@ -114,11 +116,14 @@ def result_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
 def _block_batches(
     file: InputFile,
     manifest: Manifest,
-    reader: PartReader,
+    reader: "PartReader",
     number: int,
     place: Callable[[int], Place],
     request: ReadRequest,
 ) -> Iterator[Batch]:
+    from spillmr.results.read.columnar import block_pairs
+    from spillmr.results.read.restoring import in_type
+
     view = view_of(file.reading, request.columnar)
     if view == "lines":
         if reader.format == "parquet":

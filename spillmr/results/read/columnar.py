@@ -81,11 +81,6 @@ def map_ahead(
         yield pending.popleft().result()
 
 
-def merged_pairs(runs: list[Iterator[Rows]], merger: Merger) -> Iterator[Pairs]:
-    """Sorted runs of a result's rows as its pairs, in key order. It holds no batch that it gave."""
-    return map(Pairs.of, map(SortedRows.gathered, merger.merge(runs)))
-
-
 def merged_parts(readers: list[PartReader]) -> Iterator[Pairs]:
     with as_runs(readers, _pair_rows) as (runs, merger):
-        yield from merged_pairs(runs, merger)
+        yield from map(Pairs.of, map(SortedRows.gathered, merger.merge(runs)))

@@ -10,7 +10,14 @@ from spillmr.codec.keys import encode_key
 from spillmr.errors import UsageError
 from spillmr.job.names import match_column
 from spillmr.results.generation import Generation, generation_at
-from spillmr.results.manifest import SKIPPED, Part, decode, read_manifest, statistics_at
+from spillmr.results.manifest import (
+    SKIPPED,
+    Part,
+    decode,
+    needs_merging,
+    read_manifest,
+    statistics_at,
+)
 from spillmr.results.read import lookup
 from spillmr.results.read.part import PartReader
 from spillmr.system import tuning
@@ -254,12 +261,6 @@ def path_or_url(location: str) -> Path | Any:
 
 def absolute(location: str) -> str:
     return location if is_url(location) else os.path.abspath(location)
-
-
-def needs_merging(partitioner: str, parts: list[Any]) -> bool:
-    """Whether parts must be merged to be in order. Range parts follow one another already."""
-    filled = [part for part in parts if part.records]
-    return partitioner != "range" and len(filled) > 1 and all(part.sorted for part in filled)
 
 
 def _blocks(readers: list[PartReader]) -> Iterator[tuple[PartReader, int]]:
