@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import threading
 from typing import NoReturn
 
 import click
@@ -14,6 +15,7 @@ from spillmr.cli.run import run
 from spillmr.cli.scratch import scratch
 from spillmr.display.terminal import harmless, tell
 from spillmr.errors import Interrupted, SpillmrError
+from spillmr.system.objects import REQUEST_THREADS
 from spillmr.system.objects.urls import shown
 
 EXAMPLES = """\b
@@ -46,7 +48,10 @@ def completion(shell: str) -> None:
 
 def main() -> NoReturn:
     _replace_closed_streams()
-    sys.exit(_exit_code())
+    code = _exit_code()
+    if code > 128 and any(each.name.startswith(REQUEST_THREADS) for each in threading.enumerate()):
+        os._exit(code)  # Python would wait for replies that nobody wants, and that may never come.
+    sys.exit(code)
 
 
 def _replace_closed_streams() -> None:

@@ -459,6 +459,8 @@ UNPLANNED_READ_AHEAD = 8 * MIB
 LOCK_EXPIRY_SECONDS = 60.0
 """Of silence. An estimate: longer than a request with all its retries, and short to wait out."""
 HEARTBEATS_IN_A_LOCKS_LIFE = 6
+SECONDS_TO_TIDY_A_STORE = 3.0
+"""What a run that is being stopped waits for a reply. The next run tidies what it leaves."""
 
 
 class Countdown:

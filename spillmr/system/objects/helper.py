@@ -8,6 +8,7 @@ helper. The caller needs no thread, even to have many requests under way.
 """
 
 import contextlib
+import errno
 import os
 import pickle
 import signal
@@ -31,6 +32,7 @@ _STANDARD_LIBRARY = [
     os.path.join(os.path.dirname(os.__file__), each) for each in ("", "lib-dynload")
 ]
 """It comes first, since the job's folder may have a `random.py`."""
+_TICK = 0.1
 
 
 class Pending(Protocol[T_co]):
@@ -43,6 +45,7 @@ class _Helper:
     def __init__(self) -> None:
         self._control, theirs = socket.socketpair()
         self._idle: list[Connection] = []
+        self._patience = tuning.SECONDS_TO_TIDY_A_STORE
         with theirs:
             # In a group of its own, since the clean-up after Ctrl-C needs it.
             command = [sys.executable, "-c", _START, *_STANDARD_LIBRARY, *sys.path]
@@ -67,6 +70,25 @@ class _Helper:
     def release(self, connection: Connection) -> None:
         self._idle.append(connection)
 
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def wait_for(self, connection: Connection) -> None:
+        """Signals cannot cut a clean-up short, so a silent store must not hold one up."""
+        waited = 0.0
+        while not connection.poll(_TICK):
+            if _is_stopping() and (waited := waited + _TICK) >= self._patience:
+                self._patience = 0
+                raise TimeoutError(errno.ETIMEDOUT, "the store did not answer in time")
+
+
+def _is_stopping() -> bool:
+    """Whether a signal or a time limit is unwinding this thread, or is waiting to."""
+    error = sys.exception()
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return bool(error or signal.sigpending())
+
 
 @contextlib.contextmanager
 def _alive() -> Iterator[None]:
@@ -89,6 +111,7 @@ class _Call:
 
     def receive(self) -> Any:
         with _alive():
+            self._helper.wait_for(self._connection)
             has_failed, reply = self._connection.recv()
         if has_failed:
             raise reply
@@ -110,14 +133,15 @@ class _State:
         self.must_delegate, self.has_requested = must_delegate, False
         self._lock = threading.Lock()
         self._helper: _Helper | None = None
-        self.threads = ThreadPoolExecutor(tuning.REQUESTS_IN_FLIGHT, "spillmr-request")
+        self.threads = ThreadPoolExecutor(tuning.REQUESTS_IN_FLIGHT, objects.REQUEST_THREADS)
 
     def helper(self) -> _Helper | None:
         if not (self.must_delegate or objects.forking_process == os.getpid()):
             self.has_requested = True
             return None
         with self._lock:
-            self._helper = self._helper or _Helper()
+            if not (self._helper and self._helper.is_running()):
+                self._helper = _Helper()
             return self._helper
 
 
@@ -142,6 +166,8 @@ def start(function: Callable[..., T], *arguments: Any) -> Pending[T]:
 def call(function: Callable[..., T], *arguments: Any) -> T:
     if helper := _state.helper():
         return _Call(helper, function, arguments).result()
+    if threading.current_thread() is threading.main_thread():  # obstore would not heed Ctrl-C.
+        return _state.threads.submit(function, *arguments).result()
     return function(*arguments)
 
 
@@ -171,7 +197,7 @@ def converse(
 ) -> Generator[T, Any, None]:
     """As `call`, for a generator, which is sent what this one is and closed with it."""
     if not (helper := _state.helper()):
-        yield from function(*arguments)
+        yield from _conversed_here(function(*arguments))
         return
     talk = _Call(helper, function, arguments)
     try:
@@ -190,6 +216,18 @@ def converse(
         raise
     finally:
         talk.cancel()
+
+
+def _conversed_here(generator: Generator[T, Any, None]) -> Generator[T, Any, None]:
+    sent = None
+    with contextlib.suppress(StopIteration):
+        while True:
+            reply = call(generator.send, sent)
+            try:
+                sent = yield reply
+            except GeneratorExit:
+                generator.close()
+                raise
 
 
 def _nothing() -> None:

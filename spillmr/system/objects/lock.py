@@ -143,18 +143,14 @@ class Lock:
     def _look(self) -> tuple[_Log, _Entry]:
         """Meanwhile, make sure that the store refuses to create what exists."""
         again = helper.start(store.create, self._heartbeat, b"")
-        try:
-            return _newest(self._prefix)
-        finally:
-            self._check_is_refused(again)
-
-    def _check_is_refused(self, again: helper.Pending[None]) -> None:
+        found = _newest(self._prefix)
         with contextlib.suppress(FileExistsError):
             again.result()
             raise OutputError(
                 f"the store of {self._name} ignores create-only writes (If-None-Match), "
                 "so two runs could overwrite each other there; write to another, or to a disk"
             )
+        return found
 
     def _claim(self, change: Callable[[State], State]) -> None:
         while True:
@@ -201,7 +197,8 @@ class Lock:
 
         `erase` leaves nothing, so the numbers begin again: it is not for a state that matters.
         """
-        self._beating.close()
+        with contextlib.suppress(OSError):  # Then it has stopped already.
+            self._beating.close()
         if erase:
             self.confirm()
         else:

@@ -383,3 +383,55 @@ def test_folders_are_fetched_from_remote_scratch(bucket, proxy, monkeypatch):
         part.relative_to("local") for part in local.parts
     ]
     assert list(result) == COUNTS and list(problems(result)) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "silent_from"),
+    [
+        ("run wordcount in.txt --overwrite -o", "/part-"),
+        ("run wordcount in.txt --overwrite -o", "/lock-0000000004"),
+        ("run wordcount in.txt --scratch", "/"),
+        ("cat", "list-type="),
+    ],
+)
+def test_a_signal_stops_a_command_whose_store_is_silent(out, proxy, command, silent_from):
+    publish(out)
+    is_silent, is_over = threading.Event(), threading.Event()
+
+    def hold(request):
+        if silent_from in request.path or is_silent.is_set():
+            is_silent.set()
+            is_over.wait()
+            return "drop request"
+        return None
+
+    proxy.choose_fault = hold
+    with subprocess.Popen([*SPILLMR, *command.split(), out]) as process:
+        try:
+            assert is_silent.wait(60)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) in (130, -signal.SIGINT)
+        finally:
+            process.kill()
+            proxy.choose_fault = lambda request: None
+            is_over.set()
+    assert list(spillmr.open_result(out)) == COUNTS
+
+
+KILLS_THE_HELPER = """
+import psutil, spillmr
+
+class Lines(spillmr.Job):
+    def mapper(self, path, line):
+        for child in psutil.Process().children():
+            if "objects.helper" in " ".join(child.cmdline()):
+                child.kill()
+                child.wait()
+                yield line, 1
+"""
+
+
+def test_a_run_outlives_its_helper(out):
+    command = ["run", write("job.py", KILLS_THE_HELPER), write("in.txt", "a"), "-o", out]
+    subprocess.run([*SPILLMR, *command, "--scheduler", "sequential"], check=True)
+    assert list(spillmr.open_result(out)) == [("a", 1)]
