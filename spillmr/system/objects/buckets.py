@@ -13,7 +13,7 @@ from spillmr.system import tuning
 from spillmr.system.objects import urls
 from spillmr.system.objects.clients import client_of
 from spillmr.system.objects.failures import UnsatisfiableRangeError, retold
-from spillmr.system.objects.info import ObjectInfo
+from spillmr.system.objects.info import ObjectInfo, changed
 from spillmr.system.objects.retrying import retried
 
 _PAGE = 1000
@@ -55,30 +55,28 @@ def note(url: str) -> str:
 
 @retried
 @retold
-def _get(url: str, options: dict[str, Any]) -> bytes:
+def _get(url: str, /, etag: str | None, **options: Any) -> tuple[bytes, str]:
     client, key = _locate(url)
-    return bytes(client.get(key, options=options).bytes())
+    reply = client.get(key, options=options | ({"if_match": f'"{etag}"'} if etag else {}))
+    if etag and _info(url, reply.meta).etag not in (etag, ""):  # Some servers ignore `If-Match`.
+        raise changed(url)
+    note = reply.attributes.get(_NOTE, "")
+    return b"" if "head" in options else bytes(reply.bytes()), note
 
 
-@retried
-@retold
 def beginning(url: str, size: int, etag: str) -> tuple[bytes, str]:
     """An object's first bytes, if any are wanted, and its note."""
-    client, key = _locate(url)
-    wanted = {"range": (0, size)} if size else {"head": True}
-    reply = client.get(key, options={"if_match": f'"{etag}"', **wanted})
-    note = reply.attributes.get(_NOTE, "")
-    return bytes(reply.bytes()) if size else b"", note
+    return _get(url, etag, range=(0, size)) if size else _get(url, etag, head=True)
 
 
 def read(url: str, offset: int, size: int | None, etag: str | None) -> bytes:
-    options: dict[str, Any] = {"if_match": f'"{etag}"'} if etag else {}
+    options: dict[str, Any] = {}
     if size is not None:
         options["range"] = (offset, offset + size)
     elif offset:
         options["range"] = {"offset": offset}
     try:
-        return b"" if size == 0 else _get(url, options)
+        return b"" if size == 0 else _get(url, etag, **options)[0]
     except UnsatisfiableRangeError:
         return b""
 

@@ -3,12 +3,13 @@ import random
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from scripts.benchmark.proxy import FAULTS
 from spillmr.system import objects, tuning
-from spillmr.system.objects import helper, store
+from spillmr.system.objects import buckets, helper, store
 
 
 @pytest.fixture(params=["here", "in the helper"])
@@ -142,3 +143,14 @@ def test_a_listing_goes_on_from_the_page_that_broke_off(bucket, proxy):
     unused = fail_once(proxy, "drop body", lambda request: "continuation-token" in request.path)
     assert [each.url for each in store.listing(bucket)] == urls
     assert not unused and "start-after=0999" in proxy.requests[-1].path
+
+
+def test_a_change_is_seen_though_the_server_ignores_if_match(bucket, monkeypatch):
+    store.put(url := f"{bucket}/a", b"old")
+    etag, client = store.head(url).etag, buckets.client_of(bucket)
+    store.put(url, b"new")
+    heedless = SimpleNamespace(get=lambda key, options: client.get(key))
+    monkeypatch.setattr(buckets, "client_of", lambda bucket: heedless)
+    assert store.read(url) == b"new"
+    with pytest.raises(store.ObjectChangedError):
+        store.read(url, etag=etag)
