@@ -168,21 +168,27 @@ class _File(Destination):
             self._lock = Lock(remote.lock_prefix(self.path, is_file=True), self.name)
         self._upload: store.Upload | None = None
         try:
+            self._look()
             yield
         finally:
             with process.signals_deferred(), self._lock, contextlib.suppress(OSError):
                 if self._upload:
                     self._upload.abandon()
 
+    def _look(self) -> None:
+        """Each request is a wait, so once at the start and once at the end."""
+        with fs.writing_in(self.name):
+            below, self._exists = helper.start(store.children, self.path), False
+            with contextlib.suppress(FileNotFoundError):
+                self._exists = bool(store.head(self.path))
+            self._is_a_folder = any(below.result())
+
     def is_taken(self) -> bool:
-        with fs.writing_in(self.name), contextlib.suppress(FileNotFoundError):
-            return bool(store.head(self.path))
-        return False
+        return self._exists
 
     def check(self, overwrite: bool) -> None:
-        with fs.writing_in(self.name):
-            if any(store.children(self.path)):
-                raise UsageError(f"{self.name} exists and is not a regular file")
+        if self._is_a_folder:
+            raise UsageError(f"{self.name} exists and is not a regular file")
         self._check_is_wanted(overwrite)
 
     def attempt(self) -> Attempt:
@@ -202,5 +208,6 @@ class _File(Destination):
         with fs.writing_in(self.name), process.signals_deferred():
             # No request can tie an upload to the lock, but after this it cannot expire for a while.
             self._lock.record({})
+            self._look()
             self.check(overwrite)
             self._upload.close()
