@@ -6,7 +6,9 @@ their common edge without talking to each other.
 
 import codecs
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import msgspec
@@ -25,7 +27,7 @@ from spillmr.inputs.prologue import (
     undecodable,
     wanted_positions,
 )
-from spillmr.inputs.reading import LINE_FORMATS, InputFile, Reading
+from spillmr.inputs.reading import LINE_FORMATS, InputFile, ObjectFile, Reading
 from spillmr.inputs.streams import Stream
 from spillmr.system import tuning
 from spillmr.system.units import KIB, clamp, format_size
@@ -34,6 +36,8 @@ _NO_PROLOGUE = Prologue()
 _AS_STORED = Reading(format="bytes")
 _RECORDS_IN_A_WINDOW = 4
 """A decompressor's window may take half of a share, as so many of the largest records would."""
+_RECENT_ENDS: deque[tuple[object, int]] = deque(maxlen=16)
+"""Where records of CSV objects were seen to end, so that a later split looks back no further."""
 
 
 class Chunk(msgspec.Struct):
@@ -124,9 +128,36 @@ def _texts_in(stream: Stream, split: Split, limits: Limits) -> Iterable[Text]:
     if chunk or not file.can_be_cut:
         first = Place(file, 1 + (chunk.before if chunk else prologue.lines))
         return read_texts(stream, first, prologue, limits)
-    start = _first_record(stream, grammar_of(file, prologue), prologue.size, split, limits)
+    start = _first_record(
+        stream, grammar := grammar_of(file, prologue), prologue.size, split, limits
+    )
     stream.seek(start)
-    return read_texts(stream, Place(file, 1, start), prologue, limits, split.end - start)
+    texts = read_texts(stream, Place(file, 1, start), prologue, limits, split.end - start)
+    if isinstance(grammar, Csv) and isinstance(file, ObjectFile):
+        return map(partial(_with_end_noted, (file.listed, grammar.dialect, prologue.size)), texts)
+    return texts
+
+
+def _with_end_noted(table: object, text: Text) -> Text:
+    _RECENT_ENDS.append((table, text.first.offset + len(text.data)))
+    return text
+
+
+def _is_inside_quotes(
+    stream: Stream, grammar: Csv, floor: int, position: int, split: Split
+) -> bool:
+    """To look back in an object is to download, so what this process has anyway comes first."""
+    clear = 0
+    if isinstance(file := split.file, ObjectFile) and grammar.dialect.quoting != "none":
+        from spillmr.system.objects.fetching import run_without
+
+        table = file.listed, grammar.dialect, floor
+        ends = (end for its, end in _RECENT_ENDS.copy() if its == table and end <= position)
+        floor = max(ends, default=floor)
+        if floor < position < split.end:
+            most = min(split.end - position, grammar.reach + 1)
+            clear = run_without(b'"', file.listed, position, most)
+    return grammar.with_all_read().is_inside(stream.raw.read_at, floor, position, clear)
 
 
 def _nothing_but_lines(stream: Stream, split: Split, limits: Limits) -> bytes | None:
@@ -158,7 +189,7 @@ def _first_record(
     position += end
     if not isinstance(grammar, Csv):
         return position
-    if grammar.with_all_read().is_inside(stream.raw.read_at, floor, position):
+    if _is_inside_quotes(stream, grammar, floor, position, split):
         opening = b'"x'  # Puts the grammar in the state that the file is in here.
         stream.seek(position)
         stream.unread(opening)

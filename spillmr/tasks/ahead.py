@@ -19,8 +19,6 @@ Addresses: TypeAlias = "list[tuple[Address, str]]"
 
 _PROLOGUE = 128 * KIB
 _LAST_RECORD = _FOOTER = 64 * KIB
-_LAST_QUOTE = 1536 * KIB
-"""How far back a split of CSV looks for a quote, as a rule."""
 
 
 def addresses_of(files: Iterable[InputFile]) -> Addresses:
@@ -65,7 +63,7 @@ def _ranges(split: Split, room: int) -> Iterator["Range"]:
         yield listed, 0 if is_small else file.size - _FOOTER, file.size
     elif form != "paths":
         if start:
-            behind = start - (_LAST_QUOTE if form in ("csv", "tsv") else 1)
+            behind = start - (_LAST_RECORD if form in ("csv", "tsv") else 1)
             if behind > _PROLOGUE:
                 yield listed, 0, _PROLOGUE
             start += _LAST_RECORD

@@ -87,11 +87,14 @@ class Csv(Lines):
         closed = closes.searchsorted(ends)
         return ends[(opens.take(closed, mode="clip") >= ends) | (closed == len(opens))]
 
-    def is_inside(self, read_at: ReadAt, floor: int, position: int) -> bool:
-        """Whether the line starting at `position` is inside quotes. A record starts at `floor`."""
+    def is_inside(self, read_at: ReadAt, floor: int, position: int, clear: int = 0) -> bool:
+        """Whether the line starting at `position` is inside quotes.
+
+        A record starts at `floor`. The `clear` bytes from `position` on are known to have no quote.
+        """
         if self.dialect.quoting == "none":
             return False
-        inside, window, unchanged = False, 4 * KIB, 0
+        inside, window, unchanged = False, 4 * KIB, clear
         next_close, next_byte = self._next_close(read_at, position), b""
         while position > floor and unchanged <= self.reach:
             start = max(position - window, floor)

@@ -110,11 +110,14 @@ class _Piece:
         self.listed, self.start, self.end, self.data = listed, start, end, data
         self.pending: helper.Pending[bytes] | None = None
 
-    def part(self, offset: int, size: int) -> bytes:
+    def whole(self) -> bytes:
         if pending := self.pending:
             self.pending = None
             self.data = pending.result()
-        return self.data[offset - self.start : offset - self.start + size]
+        return self.data
+
+    def part(self, offset: int, size: int) -> bytes:
+        return self.whole()[offset - self.start : offset - self.start + size]
 
 
 Range = tuple[Listed, int, int]
@@ -163,6 +166,16 @@ class Plan:
         self._is_inside_a_read = len(data) < size
         return data
 
+    def run_without(self, mark: bytes, listed: Listed, offset: int, most: int) -> int:
+        """How many bytes from `offset` on lack it, as far as those that are on their way show."""
+        at = offset
+        for piece in islice(self._pieces, self._started):
+            if at - offset <= most and piece.listed == listed and piece.start <= at < piece.end:
+                if (found := piece.whole().find(mark, at - piece.start)) >= 0:
+                    return piece.start + found - offset
+                at = max(at, piece.start + len(piece.data))
+        return at - offset
+
     def _place_of(self, listed: Listed, offset: int) -> int | None:
         for place, piece in enumerate(self._pieces):
             if piece.listed != listed:
@@ -203,6 +216,14 @@ def as_an_input(url: str) -> Iterator[None]:
         raise InputError(f"{url} was removed while the job was running") from None
     except OSError as error:
         raise InputError(f"cannot read {url}: {error.strerror or error}") from None
+
+
+def run_without(mark: bytes, listed: Listed, offset: int, most: int) -> int:
+    """By the thread's plan, so that it costs no request."""
+    if not isinstance(plan := _source.get(), Plan):
+        return 0
+    with as_an_input(listed.url):
+        return min(plan.run_without(mark, listed, offset, most), most)
 
 
 class Reader:
