@@ -92,7 +92,7 @@ class Lister:
                 self._remote.recognise()
                 objects = (f for files in found for f in files if isinstance(f, ObjectFile))
                 parquet = (f for f in objects if f.format == "parquet" and not f.listed.address)
-                self._versioned.expect(file.path for file in parquet if file.was_named)
+                self._versioned.expect(file.path for file in parquet)
             for (argument, _), files in zip(arguments, found, strict=True):
                 if not (isinstance(argument, SavedFrame) or argument.startswith(WEB)):
                     with _explained(argument):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from urllib.parse import unquote
 
@@ -48,10 +48,11 @@ class VersionedTables:
     def __init__(self) -> None:
         self._named: dict[str, str] = {}
         self._table_around = cache(self._find_table_around)
+        self._kind_of = cache(_kind_of_table)
 
     def expect(self, paths: Iterable[str]) -> None:
         """Files in one file system, which will be checked."""
-        folders = dict.fromkeys(map(os.path.dirname, paths))
+        folders = {above for each in set(map(os.path.dirname, paths)) for above in _outwards(each)}
         inner = [os.path.join(folder, name) for folder in folders for name in (*_LOGS, "metadata")]
         if inner:
             file_system_of(inner[0]).will_list(inner, is_deep=False)
@@ -68,12 +69,16 @@ class VersionedTables:
 
     def _find_table_around(self, folder: str) -> tuple[str, str] | None:
         folder = file_system_of(folder).resolve(folder or os.curdir)
-        if kind := _kind_of_table(folder):
-            return folder, kind
-        above, name = os.path.split(folder)
-        # Besides partitions, Iceberg has `data`, and Delta random prefixes of two characters.
-        is_inner = is_partition(name) or name == "data" or len(name) == 2
-        return self._table_around(above) if is_inner else None
+        return next(((at, kind) for at in _outwards(folder) if (kind := self._kind_of(at))), None)
+
+
+def _outwards(folder: str) -> Iterator[str]:
+    """It, and those above it that may be its table's."""
+    yield folder
+    above, name = os.path.split(folder)
+    # Besides partitions, Iceberg has `data`, and Delta random prefixes of two characters.
+    if "/" in above and (is_partition(name) or name == "data" or len(name) == 2):
+        yield from _outwards(above)
 
 
 def _kind_of_table(folder: str) -> str | None:

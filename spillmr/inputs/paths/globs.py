@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterator
 from fnmatch import translate
+from functools import cache
 from itertools import takewhile
 
+from spillmr.results.remote import OWN, lock_prefix, published_generation
 from spillmr.system.files import FileSystem, file_system_of
 from spillmr.system.objects.urls import is_url
 
@@ -35,6 +37,7 @@ def fixed_prefix(pattern: str) -> str:
 class _Walk:
     def __init__(self, system: FileSystem, is_own: Callable[[str], bool]) -> None:
         self._system, self._is_own = system, is_own
+        self._generation_of = cache(published_generation)  # Asked twice, it might give two.
 
     def matches(self, folder: str, parts: list[str], above: frozenset[Hashable]) -> Iterator[str]:
         """`above` has the folders that `**` is inside, so that it follows no link in a circle."""
@@ -43,7 +46,8 @@ class _Walk:
             self._system.will_list([folder], is_deep=True)
             above |= {self._system.status(folder or os.curdir).identity}
             yield from self.matches(folder, rest, above)
-        for path in self._candidates(folder, part, len(rest)):
+        places = self._places_of(folder)
+        for path in (p for each in places for p in self._candidates(each, part, len(rest))):
             if not rest:
                 yield path
             elif (identity := self._folder_at(path)) is not None:
@@ -51,6 +55,16 @@ class _Walk:
                     yield from self.matches(path, rest, above)
                 elif identity not in above:
                     yield from self.matches(path, parts, above)
+
+    def _places_of(self, folder: str) -> list[str]:
+        """An output in a store stands for its published generation, as it does on a disk."""
+        if is_url(folder) and not self._is_own(output := folder.rstrip("/")):
+            may_be_one = self._is_there(f"{output}/{OWN}/") and self._is_there(
+                f"{lock_prefix(output)}/"
+            )
+            if may_be_one and (generation := self._generation_of(output)):
+                return [folder, generation]
+        return [folder]
 
     def _folder_at(self, path: str) -> Hashable | None:
         try:
@@ -74,6 +88,7 @@ class _Walk:
             if (not name.startswith(SKIPPED_PREFIXES) or name[0] == part[0])
             and fits(name.removesuffix("/"))
             and not (parts_left and kind == "file")
+            and not (name == OWN and is_url(folder))
         }
         self._system.will_list((p for p in kinds if kinds[p] == "folder"), is_deep=parts_left > 1)
         return list(kinds)

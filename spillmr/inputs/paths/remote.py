@@ -10,6 +10,7 @@ from spillmr.errors import UsageError
 from spillmr.inputs.reading import ObjectFile, Reading
 from spillmr.inputs.recognition import recognise
 from spillmr.inputs.signatures import SIGNATURE_BYTES
+from spillmr.results.remote import OWN, place_of
 from spillmr.system.objects import helper, urls
 from spillmr.system.objects.fetching import Listed, reading_from
 from spillmr.system.objects.glimpses import Glimpses, Kept
@@ -108,4 +109,9 @@ def _checked(url: str) -> str:
         raise UsageError(f"{url} names no bucket; a wildcard can only follow the bucket")
     if key and {"", ".", ".."} & set(key.split("/")):
         raise UsageError(f"{url}: a key cannot have //, /./ or /../")
+    if OWN in key.split("/") and not place_of(url):
+        output = f"{bucket}/{key}/".partition(f"/{OWN}/")[0]
+        raise UsageError(
+            f"{url} would mix the parts of several runs; read {output}, or a glob in it"
+        )
     return url

@@ -81,7 +81,11 @@ class ObjectFiles:
 
     def will_list(self, paths: Iterable[str], is_deep: bool) -> None:
         with contextlib.suppress(OSError):  # Whoever needs the folder is told.
-            self._load(paths, is_deep)
+            self._load(filter(self._may_be_a_folder, paths), is_deep)
+
+    def _may_be_a_folder(self, path: str) -> bool:
+        above = self._above(path)
+        return above is None or self.resolve(path).rpartition("/")[2] in above.folders
 
     def _load(self, paths: Iterable[str], is_deep: bool) -> None:
         new = [
@@ -110,26 +114,33 @@ class ObjectFiles:
                 found[path] = _Folder({}, set())
             return found[path]
 
-        empty, is_marked = [], False
+        # obstore drops the slash that ends a marker's key, so only a request tells it from a file.
+        unsure, is_marked = set(), False
         for each in objects:
             above, _, name = each.url.rpartition("/")
             if each.url == root:
                 is_marked = True
-            elif each.size:
-                folder_at(above).objects[name] = each
-            elif not name.endswith(_HADOOPS_MARKER):
-                empty.append(each)
-        # obstore drops the slash that ends a marker's key, so only a request tells it from a file.
-        for each in empty:
-            folder_at(each.url.rpartition("/")[0])
-        unsure = [each for each in empty if each.url not in found]
-        answers = store.each(_look_up, ((each.url,) for each in unsure))
-        for each, answer in zip(unsure, answers, strict=True):
-            above, _, name = each.url.rpartition("/")
+            elif each.size or not name.endswith(_HADOOPS_MARKER):
+                named = folder_at(above).objects
+                if name in named or not each.size:
+                    unsure.add(each.url)
+                if each.size or name not in named:
+                    named[name] = each
+        for path in found.keys() - {root}:
+            above, _, name = path.rpartition("/")
+            if namesake := found[above].objects.get(name):
+                if namesake.size:
+                    unsure.add(path)
+                else:  # Nearly always its marker, and with no records if not.
+                    del found[above].objects[name]
+                    unsure.remove(path)
+        for path, answer in zip(unsure, store.each(_look_up, zip(unsure)), strict=True):
+            above, _, name = path.rpartition("/")
             if isinstance(answer, FileNotFoundError):
-                folder_at(each.url)
-            else:
-                found[above].objects.setdefault(name, each)
+                del found[above].objects[name]
+                folder_at(path)
+            elif isinstance(answer, ObjectInfo):
+                found[above].objects[name] = answer
         if folders is None:
             self._whole_trees.add(root)
         if is_marked or any(found[root]) or not urls.split(root)[1]:

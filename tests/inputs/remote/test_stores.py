@@ -4,13 +4,15 @@ import gzip
 import os
 import random
 import threading
-from collections import Counter
+from collections import Counter, deque
 from pathlib import Path
 
 import pytest
 
 import spillmr
 from spillmr.errors import InputError, UsageError
+from spillmr.inputs import splits
+from spillmr.inputs.delimited.quotes import Csv
 from spillmr.system import tuning
 from spillmr.system.objects import buckets, store
 from tests.cloud import upload
@@ -297,3 +299,44 @@ def test_mistakes_are_explained_at_once(bucket, proxy, s3):
     put(bucket, a="x")
     with pytest.raises(UsageError, match="at least 192M"):
         records(f"{bucket}/a", memory="128M")
+
+
+@pytest.mark.parametrize("helped_by", ["its read-ahead", "the split before"])
+def test_csv_with_no_quotes_is_downloaded_once(bucket, proxy, helped_by, monkeypatch):
+    if helped_by == "its read-ahead":
+        monkeypatch.setattr(splits, "_RECENT_ENDS", deque(maxlen=0))
+        monkeypatch.setattr(Csv, "reach", 2 << 20)
+    put(bucket, t=(text := "a\n" + lines(1000) * 120))
+    options = {"params": {"by": "a", "count": True}, "split_size": "3200K"}
+    assert [count for _, count in rows_of("aggregate", f"{bucket}/t", **options)] == [120] * 1000
+    assert proxy.downloaded < len(text) * 1.1
+
+
+@pytest.mark.parametrize("remembered", [0, 16])
+def test_splits_that_lie_inside_one_quoted_cell(bucket, remembered, monkeypatch):
+    monkeypatch.setattr(splits, "_RECENT_ENDS", deque(maxlen=remembered))
+    cell = "x,1\n" * 100_000
+    put(bucket, t="k,v\n" + f'a,"{cell}"\nb,1\n' * 2)
+    options = {"params": {"by": "k", "count": True}, "split_size": 90_000}
+    assert rows_of("aggregate", f"{bucket}/t", **options) == [("a", 2), ("b", 2)]
+
+
+def test_a_glob_takes_one_generation_of_each_output(bucket):
+    for word in ("old", "new"):
+        run("wordcount", write("in.txt", word), output=f"{bucket}/days/1", overwrite=True)
+    put(bucket, **{"days/2/plain.tsv": "plain\t1\n"})
+    for pattern in ("days/*/*.tsv", "days/**/*.tsv", "*/*/p*.tsv"):
+        assert rows_of("wordcount", f"{bucket}/{pattern}") == [("new", 1), ("plain", 1)]
+    assert rows_of("wordcount", f"{bucket}/days/1/*") == [("new", 1)]
+    with pytest.raises(InputError, match="no file matches"):
+        run("wordcount", f"{bucket}/days/1/_*/*/*.tsv")
+    for path in ("_spillmr", "_spillmr/*/*.tsv", "_spillmr/run-*"):
+        with pytest.raises(UsageError, match=f"several runs; read {bucket}/days/1,"):
+            run("wordcount", f"{bucket}/days/1/{path}", recursive=True)
+
+
+def test_a_marker_with_contents_is_no_file(bucket, s3):
+    put(bucket, **{"in/a": "file\n", "in/b/c": "inner\n"})
+    for key in ("in/a/", "in/b/"):
+        s3.put_object(Bucket=bucket.removeprefix("s3://"), Key=key, Body=b"placeholder")
+    assert rows_of("wordcount", f"{bucket}/in", recursive=True) == [("file", 1), ("inner", 1)]
