@@ -1,7 +1,9 @@
 """`sort` of a table: where its keys are, and whether its rows can stay as they were written."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import pyarrow as pa
@@ -33,20 +35,20 @@ def table_step(order: Order, files: list[InputInfo], options: Options) -> Job:
     spec = Input("table", needs=order.named)
     if files[0].kind == "step" or _are_alike_results(files, spec):
         return _pair_step(order, spec, files, options)
-    # Without their samples, which would be 64 KiB for each of any number of files.
-    heads = [head._replace(sample=b"") for file in files if (head := file.head(spec)).schema]
-    first = heads[0].schema if heads else Schema({})
+    heads = filter(attrgetter("schema"), map(methodcaller("head", spec), files))
+    head = next(heads, None)
+    first = head.schema if head else Schema({})
     names = [_name(key, first) for key in order.keys]
     spec = replace(_choosing(spec, order, first), share_batches=True)
     is_unsaid = not (order.header or options.no_header or order.named)
-    if is_unsaid and heads and heads[0].header:
-        check_is_header(list(heads[0].schema), files[0].name)
+    if is_unsaid and head and head.header:
+        check_is_header(list(first), files[0].name)
     kinds = [_kind(key, name, files, options) for key, name in zip(order.keys, names, strict=True)]
     keys = list(zip(names, kinds, strict=True))
     keys_of = order.keys_of or _Keys(order.keys, kinds)
-    if form := _verbatim_format(files, heads, options):
+    if form := _verbatim_format(files, head, heads, options):
         spec = replace(spec, columns=keys, keep_record=True, as_text=True, compact=True)
-        header = heads[0].header if heads and form != "jsonl" and not options.no_header else b""
+        header = head.header if head and form != "jsonl" and not options.no_header else b""
         if not (order.keys or order.keys_of):
             of_records = reversed_records if order.reverse else None
             return SortRecords(spec, of_records, order.unique, header, form)
@@ -115,16 +117,15 @@ def _is_of_kind(stored: pa.DataType, kind: str) -> bool:
     return types.is_integer(stored) or types.is_floating(stored) or types.is_decimal(stored)
 
 
-def _verbatim_format(files: list[InputInfo], heads: list[Any], options: Options) -> str | None:
+def _verbatim_format(
+    files: list[InputInfo], first: Any, rest: Iterator[Any], options: Options
+) -> str | None:
     """The format that the records are in, if they can be written as they are, under one header."""
-    is_tabbed = bool(heads) and heads[0].delimiter == "\t"
+    is_tabbed = first and first.delimiter == "\t"
     form, *others = {file.format or ("tsv" if is_tabbed else "csv") for file in files}
     if others or form == "parquet" or any(f.kind == "result" or f.partition for f in files):
         return None
     if options.partition_by:
-        return None
-    layouts = {(h.delimiter, *(name.casefold() for name in h.schema)) for h in heads}
-    if form != "jsonl" and len(layouts) > 1:
         return None
     # What spillmr escaped is read back only from a file that it marks, and text parts are not.
     escaped = {file.is_escaped for file in files}
@@ -132,7 +133,14 @@ def _verbatim_format(files: list[InputInfo], heads: list[Any], options: Options)
         return None
     # A directory's verbatim parts are text, which is not what was asked for.
     unchanged = (None, "text", "null", *[form] * (not options.to_directory))
-    return form if options.output_format in unchanged else None
+    if options.output_format not in unchanged:
+        return None
+    # Last, since it opens every file.
+    return form if form == "jsonl" or all(_layout(h) == _layout(first) for h in rest) else None
+
+
+def _layout(head: Any) -> list[str]:
+    return [head.delimiter, *(name.casefold() for name in head.schema)]
 
 
 @dataclass
