@@ -2,11 +2,14 @@
 
 import gzip
 import os
+import re
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 import spillmr
@@ -123,3 +126,71 @@ def test_the_largest_partition_is_reduced_first():
         options = {"scheduler": executor, "workers": 2, "reducers": 6}
         spillmr.run(Skewed, write("in", LINES[:8000]), **options)
     assert order == [5, 0, 1, 2, 3, 4]
+
+
+def test_a_job_may_ignore_its_children_s_deaths():
+    write("job.py", JOB + "signal.signal(signal.SIGCHLD, signal.SIG_IGN)\n")
+    cli(*RUN, write("in", LINES), "--workers", "6", env=os.environ | {"FATAL": "0020000"})
+    assert Path("out.txt").read_text() == LINES
+
+
+@pytest.mark.parametrize("fork", [1, 2, 4])
+def test_a_starter_may_be_killed_between_two_forks(fork):
+    """Each process counts its own forks. The first starter makes two, and a group's up to 16."""
+    fuse = f"""
+main, forks = os.getpid(), []
+def forked():
+    forks.append(os.getpid())
+    if os.getpid() != main and forks.count(os.getpid()) == {fork} and is_first("killed"):
+        os.kill(os.getpid(), signal.SIGKILL)
+os.register_at_fork(after_in_parent=forked)
+"""
+    write("job.py", JOB + fuse)
+    cli(*RUN, write("in", LINES), "--workers", "18", timeout=120)
+    assert Path("killed").exists()
+    assert Path("out.txt").read_text() == LINES
+
+
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL", "timeout"])
+def test_nothing_outlives_a_run_that_is_stopped_while_its_pipe_is_silent(stop):
+    limit = ["--timeout", "4s"] * (stop == "timeout")
+    command = [*SPILLMR, *RUN, "-", "--workers", "6", *limit]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdin.write(LINES.encode())
+        run.stdin.flush()
+        family = psutil.Process(run.pid).children(recursive=True)
+        if not limit:
+            run.send_signal(signal.Signals[stop])
+        assert run.wait(60) and len(family) > 2
+        run.stderr.read()  # Its end shows that no process holds it.
+    assert not Path("out.txt").exists()
+
+
+PLACING = """
+from spillmr.system import fs, tuning
+tuning.LEAST_PLACE_TASK, Copy.values_only = 50_000, False
+write = fs.NewFile.write
+def failing(self, data):
+    if self.size > 200_000 and is_first("failed"):
+        if os.environ["FAULT"] == "death":
+            os.kill(os.getpid(), signal.SIGKILL)
+        os.dup2(os.open("/dev/full", os.O_WRONLY), self._descriptor)
+    write(self, data)
+fs.NewFile.write = failing
+"""
+
+
+def test_a_worker_may_die_while_it_copies_its_pieces():
+    write("job.py", JOB + PLACING)
+    done = cli(*RUN, write("in", LINES), "--workers", "3", env=os.environ | {"FAULT": "death"})
+    assert re.search(r"place task \d: its worker was killed", done.stderr)
+    assert Path("out.txt").read_text() == LINES
+
+
+def test_a_disk_that_fills_as_pieces_are_copied_leaves_the_old_file_and_the_work():
+    write("job.py", JOB + PLACING), write("out.txt", "old\n")
+    run, env = [*RUN, write("in", LINES), "--overwrite", "--resume"], os.environ | {"FAULT": "full"}
+    done = cli(*run, "--workers", "3", env=env, code=spillmr.OutputError.exit_code)
+    assert "place: started" in done.stderr and Path("out.txt").read_text() == "old\n"
+    assert "map task" not in cli(*run, "--workers", "5", env=env).stderr
+    assert Path("out.txt").read_text() == LINES
