@@ -247,7 +247,8 @@ WORKLOADS: dict[str, Workload] = {
     "explode": job("awkward:ExplodeInBatches --max-errors 1", ONE_LINE),
     "long-top": job("awkward:MillionGreatest", generated("numbers", 100_000)),
     "half-bad": job("awkward:LastCell --max-errors 99999", awkward_one("half-bad.csv", 60_000)),
-    **{f"mixed-keys-{size}": job(f":MixedKeys --size {size}", ONE_LINE) for size in (100, 400, 600)},
+    **{f"mixed-keys-{size}": job(f":MixedKeys --size {size}", ONE_LINE)
+       for size in (100, 400, 600)},
     "lines-of-600k": job("awkward:LinesAsValues", inputs.long_lines(80, 600 * KB)),
     **{f"{kind}-{size}": _values(kind, size, pairs) for kind, size, pairs in (
         ("text", 20, 200_000), ("text", 64, 200_000), ("tuple", 16, 60_000), ("tuple", 64, 20_000),
