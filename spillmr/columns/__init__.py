@@ -20,7 +20,7 @@ from spillmr.columns.order import group_equal, hash_buckets, sort_order, sortabl
 from spillmr.columns.places import with_places
 from spillmr.columns.tables import instant_in, key_types, table_schema
 from spillmr.columns.values import means, shuffled_type, to_list
-from spillmr.engine.scanning import scan
+from spillmr.engine.scanning import distinct_heads, scan
 from spillmr.errors import BadCells
 from spillmr.inputs.conversion.cells import as_text
 from spillmr.inputs.conversion.conditions import Condition
@@ -53,6 +53,7 @@ __all__ = [
     "bytes_of",
     "converted",
     "cut_by_size",
+    "distinct_heads",
     "distinct_names",
     "drop_first_byte",
     "from_bytes",

@@ -10,6 +10,7 @@ import pyarrow as pa
 from spillmr.codec.columns import to_python
 from spillmr.codec.json_cells import JSON
 from spillmr.codec.user_columns import shuffled_type
+from spillmr.engine.scanning import distinct_heads
 from spillmr.errors import InputError, MemoryLimitError
 from spillmr.inputs.conversion.cells import without_blanks
 from spillmr.inputs.conversion.common_types import common_key, holding_all, json_of
@@ -109,10 +110,9 @@ def table_schema(files: Sequence[InputInfo], needs: Sequence[str] = ()) -> Schem
     Only JSON Lines files may lack some. `needs` is as in `Input`.
     """
     spec = Input("table", needs=needs)
-    heads = [(file, schema) for file in files if (schema := file.head(spec).schema)]
+    heads = [(file, head.schema) for file, head in distinct_heads(files, spec)]
     found: dict[str, dict[pa.DataType, None]] = {}
-    distinct = {(_is_json_lines(file), *schema.items()): (file, schema) for file, schema in heads}
-    for file, schema in distinct.values():
+    for file, schema in heads:
         known = list(found)
         earlier = Names(known, file.name)
         for name, kind in schema.items():
@@ -120,7 +120,7 @@ def table_schema(files: Sequence[InputInfo], needs: Sequence[str] = ()) -> Schem
             same = name if at is None or known[at] in schema else known[at]
             is_own = _is_json_lines(file) and name not in file.partition
             found.setdefault(same, {})[JSON if is_own else shuffled_type(kind)] = None
-    for file, schema in distinct.values():
+    for file, schema in heads:
         lacking = (name for name in found if schema.find(name) is None)
         if not _is_json_lines(file) and (absent := next(lacking, None)) is not None:
             raise InputError(
@@ -128,7 +128,7 @@ def table_schema(files: Sequence[InputInfo], needs: Sequence[str] = ()) -> Schem
             )
     types = {name: holding_all(list(kinds)) for name, kinds in found.items()}
     for name in (name for name, kinds in found.items() if len(kinds) > 1):
-        types[name] = _reaching(types[name], ((file, name) for file, _ in heads))
+        types[name] = _reaching(types[name], ((file, name) for file in files))
     return Schema(types, heads[0][0].name if heads else "the table")
 
 

@@ -30,7 +30,7 @@ class Monitor:
 
     def sample(self, workers: dict[int, Task | None], now_or_never: bool = False) -> None:
         began = time.monotonic()
-        workers = {pid: task for pid, task in workers.items() if pid != os.getpid()}
+        workers = {} if os.getpid() in workers else workers
         # A task that ran in this process reports its peak anyway.
         if began < self._due and not (now_or_never and workers):
             return

@@ -281,6 +281,8 @@ LEAST_BLOCKS_READ = 64
 """The largest of 8 ranges is 1.04 of the mean, and 1.14 with a quarter."""
 RANGES_FOR_A_PROCESS = 16
 """Measured: their samples take 20 ms to read, and a fork 3."""
+HEADS_FOR_A_PROCESS = 32
+"""Measured on gzipped CSV: a file's header takes about 1 ms to read, and a fork 3."""
 SPILLS_WEIGHED = 32
 """To find the largest partitions, which are reduced first."""
 

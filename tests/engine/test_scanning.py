@@ -110,3 +110,13 @@ def test_objects_are_scanned_on_a_cluster_and_by_forks(bucket, tmp_path_factory)
     assert cli(*run, "--workers", "2").stdout == "of\t799980000\n"
     with running_cluster(tmp_path_factory.mktemp("dask"), [()]) as client:
         assert cli(*run, "--scheduler", client.scheduler.address).stdout == "of\t799980000\n"
+
+
+def test_the_heads_of_many_files_are_read_side_by_side():
+    for n in range(70):
+        write(f"in/{n:02}.csv", f"k,v\n{n:02},x\n")
+    write("in/50.csv", "v,k\nx,50\n"), write("in/00.csv", "")
+    run = "run", "sort", "in", "--key", "k", "--workers", "2"
+    assert cli(*run).stdout.splitlines()[-69:] == [f"{n:02}\tx" for n in range(1, 70)]
+    write("in/60.csv", "k\n60\n"), write("in/65.csv", "k\n65\n")
+    assert "in/60.csv has no column 'v'" in cli(*run, code=spillmr.InputError.exit_code).stderr

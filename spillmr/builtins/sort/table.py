@@ -1,9 +1,7 @@
 """`sort` of a table: where its keys are, and whether its rows can stay as they were written."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from operator import attrgetter, methodcaller
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +18,7 @@ from spillmr.columns import (
     Instant,
     as_text,
     converted,
+    distinct_heads,
     instant_in,
     key_types,
     numbers_in,
@@ -35,8 +34,7 @@ def table_step(order: Order, files: list[InputInfo], options: Options) -> Job:
     spec = Input("table", needs=order.named)
     if files[0].kind == "step" or _are_alike_results(files, spec):
         return _pair_step(order, spec, files, options)
-    heads = filter(attrgetter("schema"), map(methodcaller("head", spec), files))
-    head = next(heads, None)
+    head = next((found for file in files if (found := file.head(spec)).schema), None)
     first = head.schema if head else Schema({})
     names = [_name(key, first) for key in order.keys]
     spec = replace(_choosing(spec, order, first), share_batches=True)
@@ -46,7 +44,7 @@ def table_step(order: Order, files: list[InputInfo], options: Options) -> Job:
     kinds = [_kind(key, name, files, options) for key, name in zip(order.keys, names, strict=True)]
     keys = list(zip(names, kinds, strict=True))
     keys_of = order.keys_of or _Keys(order.keys, kinds)
-    if form := _verbatim_format(files, head, heads, options):
+    if form := _verbatim_format(files, head, order, options):
         spec = replace(spec, columns=keys, keep_record=True, as_text=True, compact=True)
         header = head.header if head and form != "jsonl" and not options.no_header else b""
         if not (order.keys or order.keys_of):
@@ -118,7 +116,7 @@ def _is_of_kind(stored: pa.DataType, kind: str) -> bool:
 
 
 def _verbatim_format(
-    files: list[InputInfo], first: Any, rest: Iterator[Any], options: Options
+    files: list[InputInfo], first: Any, order: Order, options: Options
 ) -> str | None:
     """The format that the records are in, if they can be written as they are, under one header."""
     is_tabbed = first and first.delimiter == "\t"
@@ -136,11 +134,9 @@ def _verbatim_format(
     if options.output_format not in unchanged:
         return None
     # Last, since it opens every file.
-    return form if form == "jsonl" or all(_layout(h) == _layout(first) for h in rest) else None
-
-
-def _layout(head: Any) -> list[str]:
-    return [head.delimiter, *(name.casefold() for name in head.schema)]
+    heads = [] if form == "jsonl" else distinct_heads(files, Input("table", needs=order.named))
+    layouts = {(h.delimiter, *(name.casefold() for name in h.schema)) for _, h in heads}
+    return form if len(layouts) <= 1 else None
 
 
 @dataclass
