@@ -36,8 +36,11 @@ class ScratchFile:
             self._file = tempfile.NamedTemporaryFile(prefix="pages-", dir=directory)  # noqa: SIM115
 
     def write(self, data: Any) -> None:
+        # What was written at once is mapped at once, when any byte of it is touched.
+        view, step = memoryview(data), tuning.BYTES_FOR_A_MAPPED_LEAF // 2
         with fs.writing_in(self.directory):
-            fs.write_all(self._file.fileno(), data)
+            for start in range(0, len(view), step):
+                fs.write_all(self._file.fileno(), view[start : start + step])
         self.size += len(data)
 
     def read(self, offset: int, size: int) -> bytes:
