@@ -48,7 +48,7 @@ also the worker peaks at 77 MiB on 1,000 rows of CSV. From Parquet to Parquet it
 FORKED_WORKER = 12 * MIB
 """A Python job's weighs 9 MiB, and 34 if spawned."""
 SPAWNED_WORKER = 48 * MIB
-BYTES_FOR_AN_INPUT_FILE = 1024
+BYTES_FOR_AN_INPUT_FILE = 928
 """Its entry in the list of inputs, of whose pages the workers copy some. About 900 with two workers
 and paths of 65 bytes."""
 DASK_WORKER = 64 * MIB
@@ -58,9 +58,9 @@ BYTES_FOR_A_HELD_COLUMN = 1024
 """About the bytes of its objects, in each batch that is held. 800 for text."""
 BYTES_FOR_AN_ODD_TEXT = 160
 """In a fold's table, beside the text itself. 111 to 126."""
-BYTES_TO_FIND_A_FILE = 1024
+BYTES_TO_FIND_A_FILE = 768
 """Beyond what a plain run holds, while kept work is looked for and no worker has started. A word
-count of 100,000 files that were all touched took half of it; typed columns need one more index."""
+count of 100,000 files that were all touched took 512; typed columns need one more index."""
 BYTES_TO_KEEP_A_FILE = 512
 """What is left of that while tasks run. A first run of 30,000 files held 450 for each."""
 
