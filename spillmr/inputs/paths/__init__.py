@@ -29,6 +29,7 @@ from spillmr.inputs.signatures import SIGNATURE_BYTES
 from spillmr.results.generation import generation_at
 from spillmr.results.manifest import MANIFEST, is_result, read_manifest
 from spillmr.results.publishing.destination import is_marked
+from spillmr.results.remote import is_generation
 from spillmr.system import fs
 from spillmr.system.files import file_system_of, kind_at
 from spillmr.system.objects.urls import STORES, WEB, is_url, shown
@@ -259,7 +260,8 @@ def _explained(argument: str) -> Iterator[None]:
 def _is_result(path: str) -> bool:
     """In a store, the listing spares a request for most folders."""
     signs = (kind_at(os.path.join(path, name)) for name in ("_spillmr", MANIFEST))
-    return (not is_url(path) or any(signs)) and is_result(path)
+    # A generation with no manifest is unfinished or half swept, and must not pass for a folder.
+    return is_generation(path) or ((not is_url(path) or any(signs)) and is_result(path))
 
 
 def _holds_data(path: str) -> bool:

@@ -340,3 +340,10 @@ def test_a_marker_with_contents_is_no_file(bucket, s3):
     for key in ("in/a/", "in/b/"):
         s3.put_object(Bucket=bucket.removeprefix("s3://"), Key=key, Body=b"placeholder")
     assert rows_of("wordcount", f"{bucket}/in", recursive=True) == [("file", 1), ("inner", 1)]
+
+
+def test_a_generation_that_is_not_whole_is_no_input(bucket):
+    run("wordcount", write("in.txt", "a"), output=f"{bucket}/out")
+    put(bucket, **{"out/_spillmr/run-000003-0123abcd/part-00000.tsv": "half\t1\n"})
+    with pytest.raises(InputError, match="is gone"):
+        run("wordcount", f"{bucket}/out/_spillmr/run-000003-0123abcd/")
