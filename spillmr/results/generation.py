@@ -83,6 +83,7 @@ class RemoteGeneration(Generation):
     def __init__(self, url: str) -> None:
         if not url.startswith(urls.STORES):
             raise InputError(f"{urls.shown(url)} is on a web server, which cannot hold a result")
+        urls.check(url)
         sys.audit(OPENED_REMOTELY, url.rstrip("/"))  # No hook sees a request, or what it was for.
         with _reading(url):
             super().__init__(remote.published_generation(url.rstrip("/")) or url.rstrip("/"))

@@ -102,13 +102,8 @@ class RemoteInputs:
 
 
 def _checked(url: str) -> str:
+    urls.check(url)
     bucket, key = urls.split(url)
-    if urls.shown(url) != url:
-        raise UsageError(f"{urls.shown(url)}: credentials go in the environment, not in the URL")
-    if not bucket.partition("://")[2].replace("-", "").replace(".", "").replace("_", "").isalnum():
-        raise UsageError(f"{url} names no bucket; a wildcard can only follow the bucket")
-    if key and {"", ".", ".."} & set(key.split("/")):
-        raise UsageError(f"{url}: a key cannot have //, /./ or /../")
     if OWN in key.split("/") and not place_of(url):
         output = f"{bucket}/{key}/".partition(f"/{OWN}/")[0]
         raise UsageError(

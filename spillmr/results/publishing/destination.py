@@ -154,14 +154,14 @@ def check_urls(output: str | None, scratch: str | None) -> None:
     for option, place in (("-o", output), ("--scratch", scratch)):
         if place and not place.startswith(urls.STORES):
             fs.refuse_url(urls.shown(place), f"{option} takes a path, or {', '.join(urls.STORES)}")
+        elif place and option == "-o":
+            urls.check(place)
 
 
 def _resolved(name: str) -> str:
     if not name.startswith(urls.STORES):
         return os.path.realpath(name)
     bucket, key = urls.split(name)
-    if bucket.endswith("/") or (key and {"", ".", ".."} & set(key.split("/"))):
-        raise UsageError(f"{name} has a part that is empty, or only dots")
     if OWN in key.split("/"):
         raise UsageError(f"{name} lies in {OWN}/, which spillmr keeps for itself")
     return f"{bucket}/{key}" if key else bucket

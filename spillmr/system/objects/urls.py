@@ -2,6 +2,8 @@
 
 import re
 
+from spillmr.errors import UsageError
+
 STORES = ("s3://", "gs://", "az://")
 """Whatever follows the bucket is the key, letter for letter: `?`, `#` and `%` mean nothing."""
 WEB = ("https://", "http://")
@@ -28,3 +30,14 @@ def split(url: str) -> tuple[str, str]:
     scheme, _, rest = url.partition("://")
     bucket, _, key = rest.partition("/")
     return f"{scheme}://{bucket}", key.rstrip("/")
+
+
+def check(url: str) -> None:
+    """Of a store's URL as a user gave it. One that passes has no secret, and lists as itself."""
+    bucket, key = split(url)
+    if shown(url) != url:
+        raise UsageError(f"{shown(url)}: credentials go in the environment, not in the URL")
+    if not re.fullmatch(r"[\w.-]+", bucket.partition("://")[2]):
+        raise UsageError(f"{url} names no bucket; a wildcard can only follow the bucket")
+    if key and {"", ".", ".."} & set(key.split("/")):
+        raise UsageError(f"{url}: a key cannot have //, /./ or /../")

@@ -435,3 +435,11 @@ def test_a_run_outlives_its_helper(out):
     command = ["run", write("job.py", KILLS_THE_HELPER), write("in.txt", "a"), "-o", out]
     subprocess.run([*SPILLMR, *command, "--scheduler", "sequential"], check=True)
     assert list(spillmr.open_result(out)) == [("a", 1)]
+
+
+def test_keys_in_an_outputs_url_are_refused(out):
+    url = out.replace("//", "//key:secret@")
+    for use in (publish, spillmr.open_result, history_of):
+        with pytest.raises(UsageError, match=f"^{out}: credentials go in the environment"):
+            use(url)
+    assert names(out) == []
