@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from spillmr.codec.buffers import Column, Numbers, take
@@ -64,7 +65,7 @@ class GroupBatch:
         )
 
 
-class Slice(NamedTuple):
+class Slice(msgspec.Struct):
     """Part of a `GroupBatch` as Python objects."""
 
     first_group: int

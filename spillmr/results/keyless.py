@@ -29,7 +29,7 @@ from spillmr.codec.columns.layout import Tag, payload_of, rows_of_dicts, tag_of
 from spillmr.codec.user_columns import carried
 from spillmr.errors import JobError, brief
 from spillmr.results.declared import Declared
-from spillmr.results.table import Field, Side, Table
+from spillmr.results.table import Field, Side, Table, side_of
 
 MOST_FIELDS = 1000
 """That dicts may have between them, unless one has them all. Each is a column in every row."""
@@ -165,7 +165,7 @@ def _fields(dicts: Values, form: str) -> dict[str, Field]:
 def keyless_table(values: Values, names: Sequence[str] | None, form: str) -> Table:
     """With the `names` of its columns if the values are dicts."""
     if names is None:
-        return Table(len(values), Side([], 0), Side.of(values, False, form))
+        return Table(len(values), Side([], 0), side_of(values, False, form))
     fields, lacked = _fields(values, form), np.ones(len(values), bool)
     for name in set(names) - fields.keys():
         fields[name] = Field(pa.nulls(len(values)), form)

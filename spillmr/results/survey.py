@@ -143,12 +143,9 @@ class Survey(msgspec.Struct):
             raise mixed_rows()
         fields, given = self.fields or {}, keyless.columns or ()
         if self.fields is None and not given:
-            columns = (
-                self.columns(None)
-                if self.value.columns
-                else Columns(["value"], 0, False, ["string"])
-            )
-            return msgspec.structs.replace(columns, is_keyless=True)
+            if not self.value.columns:
+                return Columns(["value"], 0, named=False, tokens=["string"], is_keyless=True)
+            return msgspec.structs.replace(self.columns(None), is_keyless=True)
         names = sorted(fields, key=lambda name: (fields[name].contents.position, name))
         if given and not keyless.names_keys:
             if unknown := [name for name in names if name not in given]:

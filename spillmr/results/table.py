@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cached_property
 from operator import itemgetter
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -59,7 +59,7 @@ _RAW_FORMATS = ("tsv", "text", "csv", "null")
 _SHAPE_OF_NUMBERS = {pa.int64(): "int", pa.float64(): "float", pa.string(): "decimal"}
 
 
-class ByRow(NamedTuple):
+class ByRow(msgspec.Struct):
     """Shapes that differ from row to row. None is for a cell that is absent."""
 
     choices: list[Any]
@@ -223,10 +223,6 @@ class Side(msgspec.Struct):
     """The length of the tuple that is spread over the fields, or UNSPREAD; for all or by row."""
     names: list[str] | None = None
 
-    @classmethod
-    def of(cls, values: Values, named: bool, form: str) -> "Side":
-        return _side(values, named, form)
-
     def without(self, positions: Sequence[int]) -> "Side":
         def narrowed(width: int) -> int:
             return width - sum(0 <= at < width for at in positions)
@@ -266,10 +262,10 @@ class Table(msgspec.Struct):
     def of(cls, keys: Values, values: Values, named: bool, form: str) -> "Table":
         """With `named` columns every tuple is spread, not only flat ones."""
         if spelt := spelt_rows(values):
-            key = _side(keys[:1], named, form)
+            key = side_of(keys[:1], named, form)
             others = [Field(pa.array([""]), form)] * (spelt[1] - len(key.fields))
             return cls(len(keys), key, Side(others, len(others)), spelt[0])
-        return cls(len(keys), _side(keys, named, form), _side(values, named, form))
+        return cls(len(keys), side_of(keys, named, form), side_of(values, named, form))
 
     @property
     def fields(self) -> list[Field]:
@@ -304,7 +300,7 @@ def _typed_if_possible(values: list[Any]) -> Values:
     return values if column is None else column
 
 
-def _side(values: Values, named: bool, form: str) -> Side:
+def side_of(values: Values, named: bool, form: str) -> Side:
     if isinstance(values, list) and _is_plain(values[0]):
         values = _typed_if_possible(values)
     if not isinstance(values, list):

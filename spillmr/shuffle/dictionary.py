@@ -111,10 +111,8 @@ class Dictionary:
         self._buckets = np.full(size, _EMPTY, np.int32)
         for start in range(0, self.size, tuning.KEYS_REHASHED_AT_ONCE):
             stop = min(start + tuning.KEYS_REHASHED_AT_ONCE, self.size)
-            slots, some = (
-                np.arange(start, stop, dtype=np.int32),
-                [p[start:stop] for p in self.parts],
-            )
+            slots = np.arange(start, stop, dtype=np.int32)
+            some = [part[start:stop] for part in self.parts]
             for attempt in count():
                 buckets = self._buckets_of(_hashes(some, attempt))
                 held = self._buckets.take(buckets)

@@ -13,7 +13,7 @@ from spillmr.codec.buffers import Column, Numbers
 from spillmr.shuffle.rows import Groups
 from spillmr.system import tuning
 
-MULTIPLIERS = (0x9E37_79B9_7F4A_7C15, 0xC2B2_AE3D_27D4_EB4F, 0xD6E8_FEB8_6659_FD93)
+_MULTIPLIERS = (0x9E37_79B9_7F4A_7C15, 0xC2B2_AE3D_27D4_EB4F, 0xD6E8_FEB8_6659_FD93)
 
 
 def _leaders_of(words: list[Numbers], attempt: int = 0) -> Numbers:
@@ -21,7 +21,7 @@ def _leaders_of(words: list[Numbers], attempt: int = 0) -> Numbers:
 
     Either all the rows of a key get its first row, or, rarely, each of them gets itself.
     """
-    count, multiplier = len(words[0]), MULTIPLIERS[attempt]
+    count, multiplier = len(words[0]), _MULTIPLIERS[attempt]
     bits = min(count.bit_length(), tuning.HASH_SLOT_BITS)
     hashes = words[0] * np.uint64(multiplier)
     for word in words[1:]:
@@ -37,7 +37,7 @@ def _leaders_of(words: list[Numbers], attempt: int = 0) -> Numbers:
     for word in words[1:]:
         differs |= word.take(leaders) != word
     lost = np.flatnonzero(differs)
-    if len(lost) and attempt + 1 < len(MULTIPLIERS):
+    if len(lost) and attempt + 1 < len(_MULTIPLIERS):
         leaders[lost] = lost.take(_leaders_of([word.take(lost) for word in words], attempt + 1))
     else:
         leaders[lost] = lost

@@ -20,6 +20,7 @@ from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -50,7 +51,7 @@ class Texts(NamedTuple):
         return cls(data, range(0, len(data), width) if is_even else starts, lengths)
 
 
-class _Layout(NamedTuple):
+class _Layout(msgspec.Struct):
     record: np.dtype[Any]
     offsets: dict[str, int]
     schema: pa.Schema

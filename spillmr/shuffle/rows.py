@@ -53,7 +53,8 @@ class Rows:
         if all(piece.batch.schema.equals(schema) for piece in pieces):
             return cls(pa.concat_batches([piece.batch for piece in pieces]))
         if any(piece.is_packed for piece in pieces):
-            pieces = _alike_joined(pieces)
+            alike = groupby(pieces, lambda piece: piece.batch.schema)
+            pieces = [cls.concat(list(some)) for _, some in alike]
             records = [piece._records for piece in pieces if piece.is_packed]
             if len(records) == len(pieces) and (batch := repacked(records)) is not None:
                 return cls(batch)
@@ -186,10 +187,6 @@ class Rows:
         return Rows(pa.RecordBatch.from_arrays(columns, schema=self.batch.schema))
 
 
-def _alike_joined(pieces: Sequence[Rows]) -> list[Rows]:
-    return [Rows.concat(list(some)) for _, some in groupby(pieces, lambda rows: rows.batch.schema)]
-
-
 class Groups:
     """Which of `count` groups each row belongs to."""
 
@@ -256,9 +253,8 @@ class SortedRows:
         return self.rows.slice(row, row + 1)
 
     def key_bytes(self, row: int) -> bytes:
-        return self.rows.reader()(
-            int(row % len(self) if self.positions is None else self.positions[row])
-        )
+        at = row % len(self) if self.positions is None else self.positions[row]
+        return self.rows.reader()(int(at))
 
     def first(self, count: int) -> "SortedRows":
         """At most so many rows."""

@@ -107,10 +107,8 @@ def _refine(
         if whole:
             tails, classes = Texts(data[depth:], starts, rest), None
         else:
-            tails, classes = (
-                _tails(texts, rows, depth, rest),
-                np.cumsum(is_first[tied], dtype=np.uint64),
-            )
+            tails = _tails(texts, rows, depth, rest)
+            classes = np.cumsum(is_first[tied], dtype=np.uint64)
         moves, is_first[tied], used = _sort_round(*tails, classes, runs)
         del tails
         if whole:
@@ -123,11 +121,7 @@ def _refine(
         unsettled = np.flatnonzero(_in_a_tie(is_first[tied]))
         unsettled = unsettled[left.take(moves.take(unsettled)) > depth]
         tied = unsettled if isinstance(tied, slice) else tied[unsettled]
-        tied = tied[
-            _in_a_mixed_class(
-                partial(_differs_past, texts, take, depth), positions[tied], is_first[tied]
-            )
-        ]
+        tied = tied[_in_a_mixed_class(take, positions[tied], is_first[tied])]
     _compare_and_sort(take, positions, is_first, tied)
     return positions
 
@@ -150,19 +144,6 @@ def _tails(texts: Texts, rows: Numbers, depth: int, lengths: Numbers) -> Texts:
     return Texts(copied, range(0, len(copied), width), lengths)
 
 
-def _differs_past(texts: Texts, take: _Take, depth: int, rows: Numbers) -> Numbers:
-    """Whether each row but the first differs from the one before, if they agree up to `depth`."""
-    lengths = texts.lengths.take(rows) - depth
-    if (longest := int(lengths.max())) > 8 * _WORDS_IN_A_ROUND:
-        return _differs_from_previous(take(rows))
-    data, starts, _ = _tails(texts, rows, depth, lengths)
-    differs = lengths[1:] != lengths[:-1]
-    for at in range(0, longest, 8):
-        words = buffers.unmasked_words(data[at:], starts) & buffers.leading_bytes(lengths - at)
-        differs |= words[1:] != words[:-1]
-    return differs
-
-
 def _in_a_tie(is_first: Numbers) -> Numbers:
     tied = ~is_first
     tied[:-1] |= ~is_first[1:]
@@ -170,17 +151,17 @@ def _in_a_tie(is_first: Numbers) -> Numbers:
 
 
 def _differs_from_previous(column: Column) -> Numbers:
-    return pc.not_equal(column[1:], column[:-1]).to_numpy(zero_copy_only=False)
+    return buffers.as_numpy(pc.not_equal(column[1:], column[:-1]))
 
 
-def _in_a_mixed_class(
-    differ: Callable[[Numbers], Numbers], rows: Numbers, is_first: Numbers
-) -> Numbers | slice:
+def _in_a_mixed_class(take: _Take, rows: Numbers, is_first: Numbers) -> Numbers | slice:
     """Which rows are in a class that is more than one value repeated."""
-    sample = slice(len(rows) // 2, len(rows) // 2 + tuning.FEW_ROWS)
-    if len(rows) < tuning.FEW_ROWS or (differ(rows[sample]) | is_first[sample][1:]).mean() > 0.9:
+    if len(rows) < tuning.FEW_ROWS:
         return slice(None)
-    differs = differ(rows) & ~is_first[1:]
+    sample = slice(len(rows) // 2, len(rows) // 2 + tuning.FEW_ROWS)
+    if (_differs_from_previous(take(rows[sample])) | is_first[sample][1:]).mean() > 0.9:
+        return slice(None)
+    differs = _differs_from_previous(take(rows)) & ~is_first[1:]
     classes = np.cumsum(is_first, dtype=np.intp)
     mixed = np.zeros(classes[-1] + 1, bool)
     mixed[classes[1:][differs]] = True

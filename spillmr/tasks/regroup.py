@@ -22,10 +22,8 @@ def cost_of(spill: Spill) -> int:
 
 def merging_pays(spills: list[Spill], kept_share: float) -> bool:
     """`kept_share` is how much of their rows' weight is left once combined."""
-    before, runs = (
-        sum(map(cost_of, spills)),
-        [tuning.COST_OF_A_RUN * spill.runs for spill in spills],
-    )
+    before = sum(map(cost_of, spills))
+    runs = [tuning.COST_OF_A_RUN * spill.runs for spill in spills]
     return (before - sum(runs)) * kept_share + max(runs) < tuning.MERGING_RUNS_PAYS_BELOW * before
 
 

@@ -1,6 +1,7 @@
 """`sort` of lines: whole, or by fields that a delimiter or blanks separate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -30,7 +31,7 @@ def _by_whole_lines(order: Order, files: list[InputInfo], options: Options) -> J
         raise UsageError("without --key, sort reads lines; to sort Parquet, name its key columns")
     if files[0].kind == "step" and formats == {"tsv"}:
         columns = files[0].head(_LINES).schema
-        keys_of = _FirstColumn(order.reverse)
+        keys_of = partial(_first_column, order.reverse)
         return SortPairs(_LINES, keys_of, order.unique, dict.fromkeys(columns, pa.null()))
     if not (order.header or order.reverse or order.unique or order.keys_of):
         return SortBareLines(_LINES)
@@ -46,12 +47,8 @@ def _by_whole_lines(order: Order, files: list[InputInfo], options: Options) -> J
     return SortRecords(spec, of_lines, order.unique, header)
 
 
-@dataclass
-class _FirstColumn:
-    descending: bool
-
-    def __call__(self, batch: pa.RecordBatch) -> Column:
-        return sortable(batch.column(0), True) if self.descending else batch.column(0)
+def _first_column(descending: bool, batch: pa.RecordBatch) -> Column:
+    return sortable(batch.column(0), True) if descending else batch.column(0)
 
 
 def _common_header(files: list[InputInfo], spec: Input) -> bytes:
@@ -85,7 +82,7 @@ def _by_fields(order: Order, files: list[InputInfo], options: Options) -> Job:
             break
     known = Schema(dict.fromkeys(names, pa.string()), files[0].name)
     positions = [_position(key, names, known) for key in order.keys]
-    keys_of = _Fields(order.keys, positions, delimiter, is_step, options)
+    keys_of = partial(_keys_of_fields, order.keys, positions, delimiter, is_step, options)
     return SortRecords(spec, keys_of, order.unique, header)
 
 
@@ -108,26 +105,24 @@ def _check_blanks_separate(keys: list[SortKey], file: InputInfo, sample: bytes) 
             )
 
 
-@dataclass
-class _Fields:
-    keys: list[SortKey]
-    positions: list[int]
-    delimiter: str | None
-    is_step: bool
-    options: Options
-
-    def __call__(self, batch: pa.RecordBatch) -> Column:
-        lines = batch.column(0)
-        if self.is_step and not self.delimiter:  # Its first line was not there to be seen.
-            fields = fields_by_tabs_or_blanks(lines, self.positions)
-        else:
-            fields = fields_at(lines, self.positions, self.delimiter)
-        return as_one_key([self._bytes(*each) for each in enumerate(fields)])
-
-    def _bytes(self, number: int, cells: Column) -> Column:
-        key, options, step = self.keys[number], self.options, self.is_step
+def _keys_of_fields(
+    keys: list[SortKey],
+    positions: list[int],
+    delimiter: str | None,
+    is_step: bool,
+    options: Options,
+    batch: pa.RecordBatch,
+) -> Column:
+    if is_step and not delimiter:  # Its first line was not there to be seen.
+        fields = fields_by_tabs_or_blanks(batch.column(0), positions)
+    else:
+        fields = fields_at(batch.column(0), positions, delimiter)
+    parts = []
+    for number, (key, cells) in enumerate(zip(keys, fields, strict=True), 1):
         if key.kind == "num":
-            return sortable(numbers_of(cells, key.column, options, step), key.descending)
-        if key.kind == "date":
-            return key.of_instants(converted(cells, key.column, INSTANT, options, step))
-        return key.of_text(cells, is_last=number == len(self.keys) - 1)
+            parts.append(sortable(numbers_of(cells, key.column, options, is_step), key.descending))
+        elif key.kind == "date":
+            parts.append(key.of_instants(converted(cells, key.column, INSTANT, options, is_step)))
+        else:
+            parts.append(key.of_text(cells, is_last=number == len(keys)))
+    return as_one_key(parts)

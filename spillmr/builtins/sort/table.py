@@ -1,7 +1,8 @@
 """`sort` of a table: where its keys are, and whether its rows can stay as they were written."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -43,7 +44,7 @@ def table_step(order: Order, files: list[InputInfo], options: Options) -> Job:
         check_is_header(list(first), files[0].name)
     kinds = [_kind(key, name, files, options) for key, name in zip(order.keys, names, strict=True)]
     keys = list(zip(names, kinds, strict=True))
-    keys_of = order.keys_of or _Keys(order.keys, kinds)
+    keys_of = order.keys_of or partial(_keys_of_cells, order.keys, kinds)
     if form := _verbatim_format(files, head, order, options):
         spec = replace(spec, columns=keys, keep_record=True, as_text=True, compact=True)
         header = head.header if head and form != "jsonl" and not options.no_header else b""
@@ -139,25 +140,20 @@ def _verbatim_format(
     return form if len(layouts) <= 1 else None
 
 
-@dataclass
-class _Keys:
+def _keys_of_cells(keys: list[SortKey], kinds: list[Any], batch: pa.RecordBatch) -> Column:
     """Of a batch whose first columns are of the keys' kinds."""
 
-    keys: list[SortKey]
-    kinds: list[Any]
-
-    def __call__(self, batch: pa.RecordBatch) -> Column:
-        return as_one_key([self._bytes(batch, number) for number in range(len(self.keys))])
-
-    def _bytes(self, batch: pa.RecordBatch, number: int) -> Column:
-        key, kind, cells = self.keys[number], self.kinds[number], batch.column(number)
+    def part(number: int) -> Column:
+        key, kind, cells = keys[number], kinds[number], batch.column(number)
         if kind is None:
             return sortable(numbers_in(batch, number), key.descending)
         if isinstance(kind, Instant):
             return key.of_instants(cells)
         if kind is str or kind.type == pa.string():
-            return key.of_text(as_text(cells), is_last=number == len(self.keys) - 1)
+            return key.of_text(as_text(cells), is_last=number == len(keys) - 1)
         return key.of_values(cells)
+
+    return as_one_key(list(map(part, range(len(keys)))))
 
 
 def _are_alike_results(files: list[InputInfo], spec: Input) -> bool:
@@ -179,7 +175,7 @@ def _pair_step(order: Order, spec: Input, files: list[InputInfo], options: Optio
         _position(key, schema)
     spec = _choosing(spec, order, schema)
     is_named = not all(map(_UNNAMED.fullmatch, schema)) or files[0].kind == "step"
-    keys_of = order.keys_of or _KeysOfPairs(order.keys, files[0].name, options)
+    keys_of = order.keys_of or partial(_keys_of_pairs, order.keys, files[0].name, options)
     # One type for a result's column could respell its cells, as 2 beside 2.5.
     has_types = files[0].kind == "step" or options.output_format == "parquet"
     columns = {name: kind if has_types else pa.null() for name, kind in schema.items()}
@@ -188,24 +184,20 @@ def _pair_step(order: Order, spec: Input, files: list[InputInfo], options: Optio
     return step
 
 
-@dataclass
-class _KeysOfPairs:
+def _keys_of_pairs(
+    keys: list[SortKey], where: str, options: Options, batch: pa.RecordBatch
+) -> Column:
     """Of a batch that has all of a result's columns, whose types only its cells show."""
+    schema = Schema(dict.fromkeys(batch.schema.names[:-2], pa.null()), where)
 
-    keys: list[SortKey]
-    where: str
-    options: Options
-
-    def __call__(self, batch: pa.RecordBatch) -> Column:
-        schema = Schema(dict.fromkeys(batch.schema.names[:-2], pa.null()), self.where)
-        return as_one_key([self._bytes(batch, key, _position(key, schema)) for key in self.keys])
-
-    def _bytes(self, batch: pa.RecordBatch, key: SortKey, position: int) -> Column:
-        cells = batch.column(position)
+    def part(key: SortKey) -> Column:
+        cells = batch.column(position := _position(key, schema))
         if key.kind == "num":
             return sortable(numbers_in(batch, position), key.descending)
         if key.kind == "date":
-            return key.of_instants(converted(cells, key.column, INSTANT, self.options, True))
+            return key.of_instants(converted(cells, key.column, INSTANT, options, True))
         if key.kind == "text" or pa.types.is_nested(cells.type):
             return key.of_text(as_text(cells), is_last=False)
         return key.of_values(without_nan(cells))
+
+    return as_one_key(list(map(part, keys)))

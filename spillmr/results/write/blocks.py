@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from spillmr.codec import buffers
@@ -18,7 +18,7 @@ from spillmr.system import tuning
 from spillmr.system.compression import compressed
 
 
-class Block(NamedTuple):
+class Block(msgspec.Struct):
     """Rows of a table."""
 
     start: int
