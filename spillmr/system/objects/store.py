@@ -6,6 +6,7 @@ is an `OSError` whose `filename` is the URL, and which holds no secret.
 
 import contextlib
 import itertools
+import os
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Self
 
@@ -46,7 +47,21 @@ def start_read(
     url: str, offset: int = 0, size: int | None = None, etag: str | None = None
 ) -> Pending[bytes]:
     """As `read`, without waiting. Take its `result()` once, or else `cancel()` it."""
-    return helper.start(buckets.read, url, offset, size, etag)
+    return _Read(url, offset, size, etag)
+
+
+class _Read:
+    """A forked child asks again, since the reply goes to its parent."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments, self._process = arguments, os.getpid()
+        self._pending = helper.start(buckets.read, *arguments)
+
+    def result(self) -> bytes:
+        return self._pending.result() if self._process == os.getpid() else read(*self._arguments)
+
+    def cancel(self) -> None:
+        self._pending.cancel()
 
 
 def put(url: str, data: Any, note: str = "") -> None:

@@ -154,3 +154,24 @@ def test_a_change_is_seen_though_the_server_ignores_if_match(bucket, monkeypatch
     assert store.read(url) == b"new"
     with pytest.raises(store.ObjectChangedError):
         store.read(url, etag=etag)
+
+
+READ_ACROSS_A_FORK = """
+import os, signal, sys
+from spillmr.system import objects
+from spillmr.system.objects import store
+
+objects.forking_process = os.getpid() if sys.argv[2] == "main" else None
+pending = store.start_read(sys.argv[1])
+if child := os.fork():
+    assert os.waitpid(child, 0)[1] == 0
+signal.alarm(20)
+assert pending.result() == b"a"
+"""
+
+
+@pytest.mark.parametrize("process", ["main", "any other"])
+def test_a_read_that_is_under_way_at_a_fork_serves_both(bucket, proxy, process):
+    store.put(f"{bucket}/a", b"a")
+    proxy.delay = 0.1
+    subprocess.run([sys.executable, "-c", READ_ACROSS_A_FORK, f"{bucket}/a", process], check=True)
