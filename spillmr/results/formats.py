@@ -23,7 +23,7 @@ from spillmr.codec.cells import JSON_STRING, TSV_ESCAPES, TSV_NONE, Shape
 from spillmr.codec.delimited import join_lines
 from spillmr.codec.wide import joined_rows, like_columns
 from spillmr.errors import JobError, brief
-from spillmr.results.escapes import csv_quoted, defuse_formulas, lines_with_quotes
+from spillmr.results.escapes import csv_quoted, defuse_formulas
 from spillmr.results.survey import Columns
 from spillmr.results.table import ByRow, Field, Table
 from spillmr.system import tuning
@@ -92,21 +92,13 @@ def _tsv_cells(field: Field) -> Column:
     return _filled(text, TSV_NONE)
 
 
-def _has_quotes(field: Field, cells: Column) -> bool:
-    return _may_hold_anything(field) and buffers.holds_any(cells, b'"')
-
-
 def tsv_lines(table: Table, columns: Columns) -> Column:
     if table.spelt is not None:
         return table.spelt
     if (rows := _wide_rows(table.fields, _tsv_cells, b"\t")) is not None:
         return buffers.append(rows, b"\n")
     present = [field.present() for field in table.fields]
-    cells = list(map(_tsv_cells, table.fields))
-    if not cells or any(mask is not None for mask in present):
-        return _tabbed_lines(cells, present, table.size)
-    quoted = [at for at, field in enumerate(table.fields) if _has_quotes(field, cells[at])]
-    return lines_with_quotes(cells, b"\t", quoted)
+    return _tabbed_lines(list(map(_tsv_cells, table.fields)), present, table.size)
 
 
 def text_lines(table: Table, columns: Columns) -> Column:
@@ -221,10 +213,9 @@ def csv_lines(table: Table, columns: Columns) -> Column:
     if (rows := _wide_rows(fields, _csv_cells, b",")) is not None:
         return buffers.append(rows, b"\n")
     cells = [_csv_cells(field) if field else pa.repeat(b"", table.size) for field in fields]
-    quoted = [at for at, field in enumerate(fields) if field and _has_quotes(field, cells[at])]
     if len(cells) == 1:  # A blank line would not be read as a row.
         cells = [pc.if_else(pc.equal(cells[0], b""), b'""', cells[0])]
-    return lines_with_quotes(cells, b",", quoted)
+    return join_lines(cells, b",")
 
 
 def empty_texts(fields: Sequence[Field | None]) -> dict[int, tuple[Numbers, bool]]:

@@ -504,9 +504,6 @@ PARSED_LINES_BLOCK = 256 * KIB
 """With 64 parts, likewise: +26%."""
 RANKED_IN_MEMORY = 24 * MIB
 """For the best 100,000, a quarter: +41%."""
-MOST_BLANKED_BYTES = 1
-"""Bytes of a column in the average row. With more, Arrow's plain join is quicker. Blanking takes
-20% more with 2, and the same with 0.5 or 0.02."""
 MOST_PADDED_CELLS = 1 << 18
 """In a table of dicts, which has a cell for every field in every row, however few each had. A
 quarter: +53%."""

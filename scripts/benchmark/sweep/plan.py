@@ -210,7 +210,6 @@ PLAN = {
     "PARSED_PARQUET_BLOCK": _on("cat-parquet"),
     "PARSED_LINES_BLOCK": _on("cat-64-parts"),
     "RANKED_IN_MEMORY": _on("top"),
-    "MOST_BLANKED_BYTES": _on("commas-rare commas-few commas-many", 0, 4),
     "MOST_PADDED_CELLS": _on("dicts-to-csv"),
     "MOST_NESTED_CELLS": _on("nested-to-parquet"),
     "BLOCKS_IN_A_MERGED_RANGE": _on("cat"),
