@@ -83,9 +83,14 @@ class RunContext:
             fs.remove_all(self._discarded)
             self._discarded.clear()
 
-    def each_for(self, ranges: int) -> Each:
-        """How to read the samples for the boundaries of so many."""
-        return self._in_processes(ranges // tuning.RANGES_FOR_A_PROCESS) or self.storage.each
+    def budget_for(self, spills: list[Spill]) -> Budget:
+        """For reading them."""
+        return self.budget.for_rows_of(max((spill.heaviest_block for spill in spills), default=0))
+
+    def each_for(self, ranges: int, spills: list[Spill]) -> Each:
+        """How to read the spills' samples for the boundaries of so many."""
+        count = min(ranges // tuning.RANGES_FOR_A_PROCESS, self.budget_for(spills).workers)
+        return self._in_processes(count) or self.storage.each
 
     def _in_processes(self, count: int) -> Each | None:
         """For a chore on the spills that would otherwise keep every worker waiting for long."""

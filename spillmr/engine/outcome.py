@@ -45,7 +45,8 @@ class Outcome:
         spills = self.spills
         if not needs_merging(self.partitioner, self.reports):
             return [Stretch(spills, share=(number, count)) for number in range(count)]
-        cuts = range_boundaries(self.context.storage, spills, count, self.context.each_for(count))
+        each = self.context.each_for(count, spills)
+        cuts = range_boundaries(self.context.storage, spills, count, each)
         edges: list[Any] = [b"", *cuts, None]
         return [Stretch(spills, keys) for keys in pairwise(edges)]
 
@@ -66,9 +67,8 @@ class Outcome:
         context = self.context
         if self.sink.format == "parquet":  # Once, for all the workers that will be forked.
             import_module("spillmr.results.write.parquet")
-        heaviest = max((spill.heaviest_block for spill in self.spills), default=0)
         stage = msgspec.structs.replace(self.stage, setup=None, teardown=None)
-        shared = context.work(stage, context.budget.for_rows_of(heaviest))
+        shared = context.work(stage, context.budget_for(self.spills))
         work = kind(**shared, columns=self.columns, **more)
         tasks = [Task(n, f"{phase} task {n}", *each) for n, each in enumerate(inputs)]
         return context.phase(phase).run(work, tasks, sum(t.size for t in tasks)).reports

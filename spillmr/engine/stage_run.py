@@ -254,9 +254,9 @@ class StageRun:
         partitions = partitioning.count
         if partitioning.name == "first-letter" and all(s.last_filled < LETTERS for s in spills):
             partitions = LETTERS
-        boundaries = partitioning.boundaries(context.storage, spills, context.each_for(partitions))
-        heaviest = max((spill.heaviest_block for spill in spills), default=0)
-        budget = context.budget.for_rows_of(heaviest).among(partitions)
+        each = context.each_for(partitions, spills)
+        boundaries = partitioning.boundaries(context.storage, spills, each)
+        budget = context.budget_for(spills).among(partitions)
         work = ReduceWork(
             **context.work(self.stage, budget),
             partitioning=partitioning,

@@ -8,12 +8,18 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import spillmr
+from spillmr.engine.context import RunContext
 from spillmr.schedulers.apart import side_by_side
+from spillmr.schedulers.local import Scheduler
+from spillmr.shuffle.runs import Storage
+from spillmr.shuffle.stores import store_at
+from spillmr.system.budget import Budget
 from tests.running import write
 from tests.support import SPILLMR, cli
 
@@ -106,6 +112,14 @@ def test_a_chore_is_shared_in_order_and_outlives_a_death():
     numbers, pids = zip(*side_by_side(3, doubled, list(range(7))), strict=True)
     assert numbers == tuple(range(0, 14, 2)) and os.path.exists("died")
     assert len(set(pids) - {os.getpid()}) == 3
+
+
+@pytest.mark.parametrize(("heaviest", "processes"), [(1, 4), (10, 2), (24, 1)])
+def test_only_as_many_processes_sample_the_keys_as_can_hold_a_block(heaviest, processes):
+    budget, storage = Budget(200 << 20, 4), Storage(store_at("."), ".", 1)
+    context = RunContext(None, Scheduler(None), budget, storage, "", None, None, None, None)
+    each = context.each_for(64, [SimpleNamespace(heaviest_block=heaviest << 20)])
+    assert len(set(each(lambda _: os.getpid(), list(range(8))))) == processes
 
 
 def test_the_largest_partition_is_reduced_first():
