@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from spillmr.codec.buffers import Column
-from spillmr.codec.columns import Values, to_column, to_python
+from spillmr.codec.columns import Values, cut_by_size, to_column, to_python
 from spillmr.codec.key_columns import encode_keys
 from spillmr.codec.keys import KeyTypeError
 from spillmr.codec.user_columns import from_job
@@ -108,7 +108,7 @@ class Emitter:
             self._check_pair(rows.size // max(len(rows), 1))
         else:
             rows = self._shuffled(keys, values, column)
-        if len(rows) == 1 and rows.size > self._budget.bulky:
+        if _holds_a_row_over(self._budget.bulky, rows):
             self._outlet.spill()
             release_freed_memory()
             self._outlet.add(rows)
@@ -140,6 +140,11 @@ class Emitter:
                 f"the mapper yielded a pair of {format_size(size)} in {self._task_name}, "
                 "more than this --memory allows; raise it"
             )
+
+
+def _holds_a_row_over(size: int, rows: Rows) -> bool:
+    pieces = cut_by_size(rows.batch, size // 2, len(rows)) if rows.size > size else []
+    return any(stop - start == 1 and rows.slice(start, stop).size > size for start, stop in pieces)
 
 
 def _bulkiest_pair(spills: list[Spill], budget: Budget) -> tuple[int, str]:

@@ -80,6 +80,11 @@ def long_lines(path: Path, rows: int) -> None:
     write_lines(path, ("word " * LONG_LINE_WORDS + "x\U0001f600"[i % 2] for i in range(rows)))
 
 
+def mixed_lines(rows: int) -> Iterable[str]:
+    """In order, with one of 4 MB in every two hundred."""
+    return (f"{i:08}" + "x" * (10 if i % 200 else 4_000_000) for i in range(rows))
+
+
 def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     write_lines(path, (",".join(map(str, row)) for part in ([header], rows) for row in part))
 
@@ -111,6 +116,7 @@ WRITERS: dict[str, Callable[[Path, int], None]] = {
     "numbers.txt": numbers,
     "late-keys.txt": late_keys,
     "long-lines.txt": long_lines,
+    "mixed-lines.txt": lambda path, rows: write_lines(path, mixed_lines(rows)),
     "wide.csv": wide_csv,
     "distinct.csv": distinct_csv,
     "half-bad.csv": half_bad_csv,

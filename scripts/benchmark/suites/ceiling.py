@@ -9,7 +9,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from benchmark.data import MB, REVISION
-from benchmark.data.awkward import KEYS, LONG_LINE_WORDS, SMALL_ROWS, WIDE_CSV_COLUMNS
+from benchmark.data.awkward import KEYS, LONG_LINE_WORDS, SMALL_ROWS, WIDE_CSV_COLUMNS, mixed_lines
 from benchmark.harness import MIB, Bench, Row, Verdict, Workload, job, log, python, spillmr
 from benchmark.measure import DENSE, Command, RunError, measure, output_of, shell
 
@@ -135,6 +135,9 @@ SHAPES = [
     Shape("long-lines", "17 MiB lines", 256,
           "long-lines.txt", 12, ":LinesAsValues IN",
           lambda rows: [(0, rows * (5 * LONG_LINE_WORDS + 1))]),
+    Shape("mixed-lines", "sort of 4 MB lines among short ones", 176,
+          "mixed-lines.txt", 8000, "sort IN --workers 2 --reducers 8",
+          lambda rows: zip(mixed_lines(rows))),
     Shape("wide-csv", "CSV with 5,000 columns", 256,
           "wide.csv", 200, ":LastCell IN", lambda rows: ((i, LAST_CELL) for i in range(rows))),
     Shape("wide-join", "join of CSV with 5,000 columns", 256,
