@@ -68,7 +68,8 @@ def figures(case: Case) -> dict[str, str]:
     expected = case.size * tuning.WEIGHT_PER_INPUT_BYTE
     table, block = budget.table_for(expected, reducers), budget.block_for(expected)
     merges = case.on_dask and has_short_runs(table, reducers)
-    sizes = [size for task in tasks for size in spills_of(task, None if merges else table)]
+    by_task = [list(spills_of(task, None if merges else table)) for task in tasks]
+    sizes = [size for spills in by_task for size in spills]
     weight = int(block * WEIGHT_PER_BYTE / SPILLED_PER_BYTE)
     spills = [Spill(size=size, partitions=reducers, heaviest_block=weight) for size in sizes]
     store = store_at("s3://bucket" if case.on_dask else "scratch")
@@ -77,7 +78,7 @@ def figures(case: Case) -> dict[str, str]:
     all_tasks = len(tasks) + reducers
     seconds = all_tasks * (SECONDS_FOR_A_DASK_TASK if case.on_dask else SECONDS_FOR_A_TASK)
     remote = {
-        "Requests that write scratch": rounded(sum(map(requests_to_write, sizes))),
+        "Requests that write scratch": rounded(sum(map(requests_to_write, map(sum, by_task)))),
         "Requests that read scratch": rounded(requests_to_read(sizes, reducers, budget, fan_in)),
         "Scheduler messages": rounded(all_tasks * MESSAGES_FOR_A_TASK),
         "The list of spills, for each reducer": in_bytes(len(sizes) * SENT_FOR_A_SPILL),
@@ -109,7 +110,7 @@ def passes(runs: int, fan_in: int) -> int:
 
 
 def requests_to_write(size: int) -> int:
-    """An upload in parts is begun and completed."""
+    """A task's spills are one upload, which is begun and completed if it is in parts."""
     return 1 if size <= tuning.UPLOAD_PART else 2 + ceil(size / tuning.UPLOAD_PART)
 
 
