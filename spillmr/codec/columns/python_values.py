@@ -105,6 +105,8 @@ def _parsed(column: Column) -> list[Any]:
         return list(map(json.loads, texts))  # It also takes NaN and lone surrogates.
     except json.JSONDecodeError as error:
         raise JobError(f"{brief(error.doc)} in a JSON column is not JSON: {error.msg}") from None
+    except ValueError as error:
+        raise JobError(f"a JSON column has an integer too long for Python: {error}") from None
 
 
 def _nested(column: Column) -> list[Any]:

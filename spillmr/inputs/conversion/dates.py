@@ -53,9 +53,10 @@ _DAYS_WRITTEN = (
     rf"{_WEEKDAY}(?P<month>{_MONTH})\.? +(?P<day>\d\d?),? (?P<year>\d{{4}})",
     r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
 )
+_BARE_HOUR = re.compile(r"^\d{4}-\d\d-\d\d[T ]\d\d(?=$|[-+Z])", re.ASCII)
 _DURATION = (
-    r"(?:(?P<days>-?\d+) days?,? ?)?"
-    r"(?:(?P<sign>[-+])?(?P<hour>\d+):(?P<minute>[0-5]\d):(?P<second>[0-5]\d)"
+    r"(?:(?P<days>-?\d{1,30}) days?,? ?)?"
+    r"(?:(?P<sign>[-+])?(?P<hour>\d{1,30}):(?P<minute>[0-5]\d):(?P<second>[0-5]\d)"
     r"(?:\.(?P<fraction>\d+))?)?"
 )
 _SORTS_WRONGLY = (
@@ -103,9 +104,14 @@ def _by_format(form: str, cell: str) -> datetime:
                 raise ValueError
             moment = moment.replace(tzinfo=UTC)
         return moment
-    if _patterns()[0].fullmatch(cell) and not _has_day_second(form):
+    if _patterns()[0].fullmatch(_with_minutes(cell)) and not _has_day_second(form):
         return _by_patterns(True, cell)
     raise UnfitError(f"is not a date in the format {form}")
+
+
+def _with_minutes(cell: str) -> str:
+    """Arrow reads `2026-03-01T14`, and a cell must not be bad only because one beside it is odd."""
+    return f"{found[0]}:00{cell[found.end() :]}" if (found := _BARE_HOUR.match(cell)) else cell
 
 
 def _has_day_second(form: str | None) -> bool:
@@ -115,6 +121,7 @@ def _has_day_second(form: str | None) -> bool:
 
 @lru_cache(tuning.REMEMBERED_DATES)
 def _by_patterns(day_first: bool, cell: str) -> datetime:
+    cell = _with_minutes(cell)
     found = next(filter(None, (pattern.fullmatch(cell) for pattern in _patterns())), None)
     if found is None:
         raise UnfitError("is not a date; if it is one, give its --date-format, as in %d/%m/%y")

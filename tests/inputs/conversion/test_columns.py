@@ -8,8 +8,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from spillmr.codec.columns import to_python
 from spillmr.columns import INSTANT, BadCells, Key, looks_like_dates
-from spillmr.errors import InputError
+from spillmr.errors import InputError, JobError
 from spillmr.inputs.conversion.columns import converted
 from spillmr.inputs.conversion.kinds import Notation
 from spillmr.inputs.conversion.objects import objects
@@ -239,3 +240,23 @@ def test_dates_that_text_would_misorder_are_recognised():
     assert looks_like_dates(pa.array(["2026/10/10", "2026/10/11", "2026/10/9"]))
     for cells in (["2026-02-03"], ["1.2.10"], ["03/02/2026", "other"], [""]):
         assert not looks_like_dates(pa.array(cells))
+
+
+@pytest.mark.parametrize("date_format", [None, "%d/%m/%Y"])
+@pytest.mark.parametrize("cell", ["2026-03-01T12", "2026-03-01 12Z", "2026-03-01T13+01"])
+def test_an_hour_without_minutes_is_read_whatever_stands_beside_it(cell, date_format):
+    assert convert([cell], INSTANT, date_format=date_format).to_pylist() == [NOON]
+    with pytest.raises(BadCells) as failure:
+        convert([cell, "soon"], INSTANT, date_format=date_format)
+    assert list(failure.value.rows) == [1]
+
+
+@pytest.mark.parametrize("cell", ["%s days", "%s:00:00"])
+def test_a_duration_with_more_digits_than_python_reads_is_a_bad_cell(cell):
+    with pytest.raises(BadCells, match="is not a duration"):
+        convert([cell % ("9" * 5000)], pa.duration("s"))
+
+
+def test_a_json_integer_with_more_digits_than_python_reads_is_a_clear_error():
+    with pytest.raises(JobError, match="integer too long"):
+        to_python(as_json("9" * 5000))
