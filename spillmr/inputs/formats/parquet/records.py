@@ -21,6 +21,7 @@ from spillmr.inputs.formats.parquet import footers, raw_values, stored_types
 from spillmr.inputs.formats.parquet.bounds import is_ruled_out, type_of_bounds
 from spillmr.inputs.formats.parquet.fetching import Fetcher
 from spillmr.inputs.formats.parquet.row_groups import GroupReader, Room, leaves_under, open_with
+from spillmr.inputs.formats.parquet.soundness import CheckedChunks
 from spillmr.inputs.places import counting_from
 from spillmr.inputs.reading import InputFile, changed_reading
 from spillmr.inputs.splits import Limits, Split
@@ -134,7 +135,7 @@ def _scalar_leaves(parquet: pq.ParquetFile) -> dict[str, tuple[int, pq.ColumnSch
     }
 
 
-def _with_unsure_years(parquet: pq.ParquetFile) -> Iterator[str]:
+def _with_unsure_years(parquet: pq.ParquetFile, chunks: CheckedChunks) -> Iterator[str]:
     """The columns of dates that the footer does not show to be all finite."""
     metadata, schema = parquet.metadata, parquet.schema_arrow
     for name, (number, _) in _scalar_leaves(parquet).items():
@@ -142,7 +143,7 @@ def _with_unsure_years(parquet: pq.ParquetFile) -> Iterator[str]:
             continue
         possible = possible_counts(kind)
         for group in range(metadata.num_row_groups):
-            known = metadata.row_group(group).column(number).statistics
+            known = chunks.of(group, [number])[0].statistics
             ends = (known.min_raw, known.max_raw) if known and known.has_min_max else ()
             if not ends or not all(type(end) is int and end in possible for end in ends):
                 yield name
@@ -152,12 +153,14 @@ def _with_unsure_years(parquet: pq.ParquetFile) -> Iterator[str]:
 class _Columns:
     """Those that a job reads, and how each is made from what Arrow gives."""
 
-    def __init__(self, parquet: pq.ParquetFile, file: InputFile, request: ReadRequest) -> None:
+    def __init__(
+        self, parquet: pq.ParquetFile, chunks: CheckedChunks, file: InputFile, request: ReadRequest
+    ) -> None:
         schema, reading = _schema(parquet, file), file.reading
         names = schema.names if reading.columns is None else list(reading.columns)
         if reading.columns is None and request.looked_up is not None:
             # Whether a record is bad must not depend on how the mapper happens to be written.
-            wanted = request.looked_up.union(_with_unsure_years(parquet))
+            wanted = request.looked_up.union(_with_unsure_years(parquet, chunks))
             names = [name for name in names if name in wanted]
         stored = dict(zip(schema.names, schema.types, strict=True))
         found = [
@@ -202,8 +205,11 @@ def parquet_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
     file, share = split.file, request.share or _SHARE_OUTSIDE_A_TASK
     with _opened(file, share) as (source, fetcher):
         parquet = open_with(source, None)
-        columns, metadata = _Columns(parquet, file, request), parquet.metadata
-        tests, groups = _tests_of_bounds(parquet, file), _row_groups(metadata, split)
+        chunks = CheckedChunks(metadata := parquet.metadata, file.size)
+        columns = _Columns(parquet, chunks, file, request)
+        tests = _tests_of_bounds(parquet, file)
+        used = {leaf for leaf, *_ in [*leaves_under(parquet, set(columns.paths)), *tests]}
+        groups = _row_groups(metadata, chunks, used, split)
         wanted = [
             group
             for group in groups
@@ -262,14 +268,19 @@ def _too_large(where: str, what: object) -> RecordTooLargeError:
     return RecordTooLargeError(f"{where}: {what}, more than this --memory allows; raise it")
 
 
-def _row_groups(metadata: pq.FileMetaData, split: Split) -> dict[int, range]:
-    """The split's row groups, each with its rows' numbers in the file."""
-    groups, row = {}, 0
+def _row_groups(
+    metadata: pq.FileMetaData, chunks: CheckedChunks, used: set[int], split: Split
+) -> dict[int, range]:
+    """The split's row groups, each with its rows' numbers in the file. Checks the `used` leaves."""
+    groups, row, is_whole = {}, 0, not split.start and split.end >= split.file.size
+    first = sorted({0, *used}) if is_whole else [0]  # One check is quicker than two.
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         rows = range(row, row := row + group.num_rows)
-        if group.num_rows:
-            start = clamp(group.column(0).data_page_offset, 0, split.file.size - 1)
-            if split.start <= start < split.end:
+        if group.num_rows or group.num_columns:
+            start = clamp(chunks.of(number, first)[0].data_page_offset, 0, split.file.size - 1)
+            if rows and split.start <= start < split.end:
                 groups[number] = rows
+                if rest := sorted(used.difference(first)):
+                    chunks.of(number, rest)
     return groups
