@@ -10,7 +10,8 @@ WEB = ("https://", "http://")
 
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.:_-]+://?"  # One slash is all that pathlib leaves.
 # A password may have a slash that nobody escaped; then what follows the colon is no port.
-_USER = r"(?:[^/?#]*@|[^/?#:\[]*:(?![0-9]*(?:[/?#]|\Z))[^@]*@)?"
+# It may have an @ too, and so may a user who is an email address.
+_USER = r"(?:[^/?#]*@|[^/?#:\[]*:(?![0-9]*(?:[/?#]|\Z))[^@]*@)*"
 _PARTS = re.compile(f"({_SCHEME}){_USER}(.*)", re.DOTALL)
 
 

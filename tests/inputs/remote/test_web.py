@@ -217,6 +217,8 @@ def test_keys_in_a_stores_url_are_refused(bucket):
         ("https://u:p@w@host:8/a@b?q=@#f", "https://host:8/a@b"),
         ("https://[::1]:8/a:b@c", "https://[::1]:8/a:b@c"),
         ("https://u:p?#/@host/a", "https://host/a"),
+        ("https://me@mail.com:p/w@host/a", "https://host/a"),
+        ("https://u:p/w@x@host/a", "https://host/a"),
         ("s3://bucket/a:b@c?d#e", "s3://bucket/a:b@c?d#e"),
         ("local/a?b", "local/a?b"),
     ],
