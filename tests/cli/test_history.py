@@ -120,3 +120,12 @@ def test_many_tasks_share_the_timeline_s_spans():
     figures = run(Numbers, write("in.txt", "1\n" * 50_000), output="out", split_size="1K").stats
     spans = [span for span in figures["timeline"] if span["phase"] == "map"]
     assert len(spans) <= 32 < sum(span["tasks"] for span in spans) == figures["map"]["tasks"]
+
+
+@pytest.mark.parametrize("damaged", [b'[{"time":"\xff"}]', b'[{"x":' + b"[" * 1500], ids=len)
+def test_a_damaged_attribute_loses_only_the_runs_that_it_listed(command, has_attributes, damaged):
+    run(Numbers, write("in.txt", "1\n"), output="out")
+    os.setxattr("out", "user.spillmr.runs", damaged)
+    assert [each["outcome"] for each in history(command)] == ["published"]
+    run(Numbers, "in.txt", output="out", overwrite=True)
+    assert len(history(command)) == 2

@@ -68,3 +68,5 @@ def _result(key: bytes, values: Values) -> bytes:
         return b"%b\t%b\n" % (own, _AGGREGATORS[name](values))
     except ValueError as error:
         raise JobError(f"a value of the key {shown!r} is not a number: {error}") from None
+    except OverflowError:
+        raise JobError(f"the values of the key {shown!r} are too large for a double") from None

@@ -64,7 +64,7 @@ def _run_of(manifest: Manifest) -> Run:
 
 
 def _later_runs(directory: str) -> list[Run]:
-    with contextlib.suppress(OSError, msgspec.DecodeError):
+    with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         if urls.is_url(directory):
             return runs_in(Published.at(directory.rstrip("/")))
         if sys.platform == "linux":

@@ -28,6 +28,8 @@ def problems(result: Result) -> Iterator[str]:
             except DamagedError as error:
                 yield str(error)
     ends = {part.index_name: part.index.offset + part.index.size for part in manifest.parts}
+    if manifest.skipped:
+        ends[SKIPPED] = manifest.skipped.offset + manifest.skipped.size
     for name, end in ends.items():
         if name in found and directory.size_of(name) > end:
             yield f"{directory.path_of(name)} has grown"

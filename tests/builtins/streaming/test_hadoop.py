@@ -132,6 +132,8 @@ def test_the_aggregate_reducer():
         streamed("word\t1\n", reducer="aggregate")
     with pytest.raises(spillmr.JobError, match="'LongValueSum:a' is not a number"):
         streamed("LongValueSum:a\t1.5\n", reducer="aggregate")
+    with pytest.raises(spillmr.JobError, match="'DoubleValueSum:a' are too large"):
+        streamed("DoubleValueSum:a\t1e308\n" * 2, reducer="aggregate")
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from spillmr.results.read import columnar, lookup
 from spillmr.results.read.verify import problems
 from tests import samples
 from tests.oracle import exact
+from tests.running import run, write
 from tests.samples import run_pairs
 
 FORMATS = ["tsv", "jsonl", "parquet", "text"]
@@ -90,6 +91,14 @@ def test_verify_names_the_fault(output_format, damage, message):
     assert faults() == ""
     damage(result.parts[1])
     assert re.search(message, faults())
+
+
+def test_verify_finds_lines_added_to_the_skipped_records():
+    run("wordcount", write("in.txt", b"a\n\xff\n"), output="out", max_errors=1)
+    assert faults() == ""
+    with open("out/_skipped.jsonl", "a") as file:
+        file.write("{}\n")
+    assert faults() == "out/_skipped.jsonl has grown"
 
 
 def test_verify_finds_an_unsorted_part_whose_checksums_are_right():
