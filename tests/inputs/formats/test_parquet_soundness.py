@@ -2,11 +2,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from spillmr.builtins import Aggregate
 from spillmr.codec.thrift import Long, encode
-from spillmr.errors import InputError
+from spillmr.errors import InputError, SpillmrError
 from spillmr.inputs.formats.parquet import footers
-from tests.inputs.support import read_cut
-from tests.running import write
+from tests.inputs.support import read_cut, records
+from tests.running import run, write
 
 INT32, INT64 = 1, 2
 SCHEMA = [{4: b"schema", 5: 2}, {1: INT64, 3: 0, 4: b"a"}, {1: INT64, 3: 0, 4: b"b"}]
@@ -47,3 +48,32 @@ def test_rows_are_not_dropped_because_their_group_claims_fewer(rows):
     write_with_footer(rows)
     with pytest.raises(InputError, match="cannot read t as Parquet"):
         read_cut("t", [], format="parquet")
+
+
+TEXT = pa.array(["é".encode(), None, b"caf\xe9", b"a"] + [b"a"] * 16).view(pa.string())
+EDGES = list(range(len(TEXT) + 1))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        TEXT,
+        TEXT.view(pa.binary()).cast(pa.large_binary()).view(pa.large_string()),
+        pa.ListArray.from_arrays(EDGES, TEXT),
+        pa.StructArray.from_arrays([TEXT], ["x"]),
+        pa.MapArray.from_arrays(EDGES, EDGES[1:], TEXT),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_a_string_that_is_not_utf8_is_a_bad_record(column):
+    pq.write_table(pa.table({"n": EDGES[1:], "s": column}), "t")
+    with pytest.raises(SpillmrError, match="t, row 3: column s holds text that is not valid UTF-8"):
+        records("t", input_format="parquet")
+    kept = records("t", input_format="parquet", max_errors=1)
+    assert [row["n"] for row in kept] == [1, 2, *EDGES[4:]]
+
+
+def test_a_bad_entry_of_a_dictionary_is_no_key():
+    pq.write_table(pa.table({"s": TEXT}), "t")
+    groups = run(Aggregate(by=["s"], count=True), "t", max_errors=1)
+    assert dict(groups) == {"a": (17,), "é": (1,), None: (1,)}

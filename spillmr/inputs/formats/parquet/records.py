@@ -22,6 +22,7 @@ from spillmr.inputs.formats.parquet.bounds import is_ruled_out, type_of_bounds
 from spillmr.inputs.formats.parquet.fetching import Fetcher
 from spillmr.inputs.formats.parquet.row_groups import GroupReader, Room, leaves_under, open_with
 from spillmr.inputs.formats.parquet.soundness import CheckedChunks
+from spillmr.inputs.formats.parquet.valid_text import with_valid_text
 from spillmr.inputs.places import counting_from
 from spillmr.inputs.reading import InputFile, changed_reading
 from spillmr.inputs.splits import Limits, Split
@@ -208,7 +209,8 @@ def parquet_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
         chunks = CheckedChunks(metadata := parquet.metadata, file.size)
         columns = _Columns(parquet, chunks, file, request)
         tests = _tests_of_bounds(parquet, file)
-        used = {leaf for leaf, *_ in [*leaves_under(parquet, set(columns.paths)), *tests]}
+        used = {leaf for leaf, _ in leaves_under(parquet, set(columns.paths))}
+        used.update(test[0] for test in tests)
         groups = _row_groups(metadata, chunks, used, split)
         wanted = [
             group
@@ -235,9 +237,10 @@ def parquet_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
             try:
                 with held or contextlib.nullcontext():
                     for batch in reader.batches(group):
-                        records, place = columns.of(batch, types), counting_from(file, row, "row")
-                        count = len(batch)
-                        row, done = row + count, done + count
+                        stored, place = len(batch), counting_from(file, row, "row")
+                        batch, place = with_valid_text(batch, place, request.reject)
+                        records, count = columns.of(batch, types), len(batch)
+                        row, done = row + stored, done + stored
                         yield Batch(
                             file.path, count, records, place, None, done / total, columns.stored
                         )
@@ -245,7 +248,7 @@ def parquet_batches(split: Split, request: ReadRequest) -> Iterator[Batch]:
             except RecordTooLargeError as error:
                 raise _too_large(f"{file.path}, rows {row + 1} to {last_row}", error) from None
             except BadCells as error:
-                raise InputError(f"{file.path}, row {row + error.rows[0] + 1}: {error}") from None
+                raise InputError(f"{place(int(error.rows[0]))}: {error}") from None
 
 
 def _tests_of_bounds(
