@@ -232,13 +232,7 @@ def _wall_clocks(column: Column, name: str, notation: Notation) -> Column:
         return dates.wall_clocks(in_plain_layout(text), name, notation)
     if pa.types.is_date(column.type):
         return column.cast(pa.timestamp("ms"))
-    if not (zone := column.type.tz):
-        return column
-    if zone[0] not in "+-":
-        return pc.local_timestamp(column)
-    # Older versions of Arrow know zones only by name.
-    offset = pa.scalar(datetime.strptime(zone, "%z").utcoffset(), pa.duration("s"))
-    return pc.add_checked(column.view(pa.timestamp(column.type.unit)), offset)
+    return pc.local_timestamp(column) if column.type.tz else column
 
 
 def _as_json(column: Column) -> Column:

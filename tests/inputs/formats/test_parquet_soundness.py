@@ -36,11 +36,21 @@ def test_the_footer_that_the_others_damage_is_sound():
 
 @pytest.mark.parametrize("cuts", [[], [2]])
 @pytest.mark.parametrize("column", ["a", "b"])
-@pytest.mark.parametrize("fields", [{1: INT32}, {4: 99}, {5: Long(2)}], ids=str)
+@pytest.mark.parametrize("fields", [{1: INT32}, {5: Long(2)}], ids=str)
 def test_a_damaged_chunk_in_the_footer_is_an_error_and_no_abort(fields, column, cuts):
     write_with_footer(**{column: fields})
     with pytest.raises(InputError, match="cannot read t as Parquet"):
         read_cut("t", cuts, format="parquet")
+
+
+@pytest.mark.parametrize("cuts", [[], [2]])
+@pytest.mark.parametrize("column", ["a", "b"])
+def test_an_unknown_codec_is_no_abort(column, cuts):
+    write_with_footer(**{column: {4: 99}})
+    try:
+        assert [row["b"] for row, _ in read_cut("t", cuts, format="parquet")] == [4, 5, 6]
+    except InputError as error:  # Arrow 26 takes it for no compression, which here it is.
+        assert "cannot read t as Parquet" in str(error)
 
 
 @pytest.mark.parametrize("rows", [-3, 0, 2])
