@@ -120,7 +120,7 @@ class Contents(msgspec.Struct):
             aware = [value for value in values if value.tzinfo and value.utcoffset() is not None]
             self.families |= {"zoned"} if aware else set()
             self.irregular |= any(value.year in (1, 9999) for value in aware)  # UTC may not be.
-            far = (value for value in values if not 1677 < value.year < 2262)
+            far = (value for value in values if value.year <= 1677 or value.year >= 2262)
             self.beyond_nanoseconds |= any(abs(_since_1970(v)) > _MOST_NANOSECONDS for v in far)
             family = "datetime" if len(aware) < len(values) else "zoned"
         self.families.add(family)
