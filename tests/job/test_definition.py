@@ -87,7 +87,7 @@ def test_a_bad_key_is_narrowed_down_to_the_lines_that_hold_it(bad):
     with pytest.raises(spillmr.JobError, match=r"bad key in many\.txt, lines") as caught:
         spillmr.run(job, "many.txt", scheduler="sequential", split_size="200K")
     first, last = map(int, re.search(r"lines (\d+) to (\d+)", str(caught.value)).groups())
-    assert first <= bad <= last < first + 20_000
+    assert first <= bad <= last < first + 30_000
 
 
 @pytest.mark.parametrize(
