@@ -247,7 +247,8 @@ class _SpillReader(msgspec.Struct):
         def fetch(numbers: range) -> Iterator[Rows]:
             first, last = blocks[numbers[0]], blocks[numbers[-1]]
             size = last.offset + last.size - first.offset
-            held = self.get(first.offset, size) if size <= most else b""
+            # A block may be twice its aim. One that is larger still is read only when it is due.
+            held = self.get(first.offset, size) if size <= 2 * most else b""
             self.held = b""  # What came with the index can serve only the first range.
             reader = _SpillReader(self.store, self.spill, first.offset, held)
             return filter(len, (wanted(reader, number) for number in numbers))

@@ -1,5 +1,6 @@
 import os
 import random
+import threading
 from bisect import bisect_left
 from itertools import chain, count, pairwise
 from operator import itemgetter
@@ -217,3 +218,20 @@ def test_runs_in_an_object_store_take_few_requests(bucket, proxy, tmp_path, monk
     assert len(proxy.requests) == 1
     with pytest.raises(DamagedError, match="cannot read s3://"):
         next(storage.read(one))
+
+
+def test_blocks_a_little_larger_than_a_range_are_still_read_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "RUN_RANGE_BYTES", (3000, 3000))
+    readers = []
+
+    class Watched(InObjects):
+        def get(self, handle, offset, size):
+            readers.append((threading.current_thread(), size))
+            return super().get(handle, offset, size)
+
+    storage = Storage(Watched(str(tmp_path)), str(tmp_path), 4000, read_ahead=200_000)
+    rng = random.Random(4)
+    run = sorted((rng.randbytes(30), n) for n in range(2000))
+    assert as_pairs(storage.read(storage.write([as_blocks(run)]))) == run
+    assert sum(size > 3000 for _, size in readers) > 10
+    assert threading.current_thread() not in {thread for thread, _ in readers}

@@ -37,6 +37,7 @@ class Case:
 SLOW = [
     Case("sort, 1 GB", ("sort",), Dataset("records", GB), has_floor=True),
     Case("aggregate, 1 GB of CSV", _BY_PAGE, Dataset("visits", _ROWS_IN_A_GB), has_floor=True),
+    Case("sort, 1 GB, scratch in S3", ("sort",), Dataset("records", GB), True, True),
     Case("aggregate, 10M rows of Parquet", _BY_PAGE, Dataset("visits", 10 * MILLION, "parquet")),
     Case("aggregate, 1,000 small files", _BY_PAGE, Dataset("visits", MILLION, "files", 1000)),
     Case("sort, 200 MB, scratch in S3", ("sort",), Dataset("records", 200 * MB), False, True),
