@@ -179,9 +179,9 @@ class _Run:
         self._scheduler = scheduler = self._stack.enter_context(
             contextlib.closing(_scheduler(choice, self._watchdog))
         )
-        self._is_local = request.own_process and "://" not in str(choice)
+        self._is_local = request.own_process and not options.on_cluster
         workers = scheduler.workers(options.workers)
-        has_one_share = choice == "sequential" or "://" in str(choice)  # As each Dask worker has.
+        has_one_share = choice == "sequential" or options.on_cluster  # As each Dask worker has.
         self._memory = options.memory or default_memory(1 if has_one_share else workers)
         lister = Lister(
             options.recursive, destination.path if destination else None, own_folders, glimpses

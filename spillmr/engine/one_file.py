@@ -13,7 +13,7 @@ from spillmr.results.write.writer import line_file, pieces_of
 from spillmr.shuffle.runs import Spill
 from spillmr.system import fs, tuning
 from spillmr.tasks.sinks import File
-from spillmr.tasks.task import Report
+from spillmr.tasks.task import Report, spills_in
 from spillmr.tasks.write import PiecesWork, PlaceWork, formatter_for
 
 
@@ -33,7 +33,7 @@ class OneFile(Outcome):
         if self._formatted is None:
             yield from pieces_of(self.batches(), formatter_for(self.sink, self.columns))
             return
-        for spill in _spills_in(self._formatted):
+        for spill in spills_in(self._formatted):
             yield from map(Piece.of, self.context.storage.read(spill))
             self._free([spill])
 
@@ -91,10 +91,10 @@ class OneFile(Outcome):
             file.write(row_groups.header if row_groups else formatter.header())
         sizes = [sum(report.piece_bytes for report in share) for share in shares]
         *starts, end = accumulate(sizes, initial=file.size)
-        inputs = list(zip(sizes, zip(map(_spills_in, shares), starts, strict=True), strict=True))
-        listings = _spills_in(self.write(PlaceWork, inputs, "place", path=path))
+        inputs = list(zip(sizes, zip(map(spills_in, shares), starts, strict=True), strict=True))
+        listings = spills_in(self.write(PlaceWork, inputs, "place", path=path))
         self.context.reporter.stop()
-        self._free(_spills_in(self._formatted or []))
+        self._free(spills_in(self._formatted or []))
         if row_groups:
             with (
                 fs.NewFile(path, durable, at=end) as file,
@@ -116,7 +116,3 @@ class OneFile(Outcome):
         self._formatted = self.write(PiecesWork, stretches)
         if not context.options.keeps_work:
             context.free(self.spills)
-
-
-def _spills_in(reports: list[Report]) -> list[Spill]:
-    return [spill for report in reports for spill in report.spills]

@@ -23,11 +23,12 @@ from spillmr.results.write.folders import check_folder_count, folder_columns, in
 from spillmr.results.write.writer import WrittenPart
 from spillmr.shuffle.partition import range_boundaries
 from spillmr.system import fs, tuning
+from spillmr.system.budget import held_by_an_upload
 from spillmr.system.machine import memory_limit
 from spillmr.system.objects.urls import is_url
 from spillmr.system.units import clamp
 from spillmr.tasks.sinks import Directory
-from spillmr.tasks.task import Report
+from spillmr.tasks.task import Report, spills_in
 from spillmr.tasks.write import FormatWork
 
 _LISTED_INPUTS = 1000
@@ -80,7 +81,7 @@ class ResultDirectory(Outcome):
         # A merge may go on beside it.
         table = min(context.budget.table(weight), context.budget.largest_table // 2)
         # An object's last bytes wait in memory until there are enough to send.
-        uploading = (tuning.PARTS_IN_FLIGHT + 2) * tuning.UPLOAD_PART * is_url(context.parts)
+        uploading = held_by_an_upload() * is_url(context.parts)
         most_open = min(table, size // count) // (tuning.HELD_FOR_A_FOLDER + uploading)
         partition = partial(
             self.write, IntoFolders, stretches, "partition", table=table, flushes=sink.durable
@@ -92,7 +93,7 @@ class ResultDirectory(Outcome):
                     report.part.remove()
                 storage.delete(report.spills)
             reports = partition(most_open=0, **common)
-        runs = [spill for report in reports for spill in report.spills]
+        runs = spills_in(reports)
         folders = len(Survey.of_all([report.survey for report in reports if report.survey]).folders)
         check_folder_count(folders)
         if not (context.options.keeps_work or sink.takes_pairs):

@@ -41,7 +41,7 @@ from spillmr.tasks.reduce import ReduceWork
 from spillmr.tasks.sampling import Sampling
 from spillmr.tasks.sinks import Sink
 from spillmr.tasks.stage import Stage
-from spillmr.tasks.task import Report, Task
+from spillmr.tasks.task import Report, Task, spills_in
 
 _Chunks: TypeAlias = Iterator[tuple[Split, int] | None]
 
@@ -64,7 +64,7 @@ class StageResult(msgspec.Struct):
 
 
 def spills_of(phase: PhaseResult) -> list[Spill]:
-    return [spill for report in phase.reports for spill in report.spills]
+    return spills_in(phase.reports)
 
 
 def _discard(made: tuple[Split, int] | None) -> None:

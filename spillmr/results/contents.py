@@ -23,6 +23,7 @@ from spillmr.codec.cell_columns.shapes import items_of
 from spillmr.codec.cells import decode_keeping_digits, family_of, named_fields, plain_values
 from spillmr.codec.columns import DECIMAL_DIGITS, text_column
 from spillmr.codec.columns.layout import present
+from spillmr.codec.columns.times import TICKS_IN_A_SECOND
 from spillmr.codec.json_cells import BOOLEAN, JSON, NULL, NUMBER, STRING, json_kinds, json_text
 from spillmr.codec.keys import EXACT_INTEGERS, nanoseconds_of
 from spillmr.codec.long_list import LongList
@@ -36,7 +37,6 @@ _FEW_FIELDS, _SPARSEST = 16, 8
 _DIGITS_IN_A_FLOAT = 15
 _LONGEST_DURATION = timedelta(microseconds=(1 << 63) - 1)
 _MOST_NANOSECONDS = timedelta(microseconds=(1 << 63) // 1000)
-_TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6}
 NUMBERS = {"int", "float", "decimal", "numeral"}
 SEQUENCES = {"list", "set", "frozenset", "tuple"}
 _ALONE = {"str": pa.string(), "bytes": pa.binary(), "bool": pa.bool_(), "date": pa.date32()}
@@ -266,7 +266,7 @@ class Contents(msgspec.Struct):
             self.nanoseconds |= getattr(kind, "unit", None) == "ns"
             if family in ("datetime", "duration") and kind.unit != "ns":
                 ticks = max(map(abs, pc.min_max(column.view(pa.int64())).as_py().values()))
-                self.beyond_nanoseconds |= ticks * 10**9 // _TICKS_IN_A_SECOND[kind.unit] >= 1 << 63
+                self.beyond_nanoseconds |= ticks * 10**9 // TICKS_IN_A_SECOND[kind.unit] >= 1 << 63
             if family == "decimal":
                 self.scale = max(self.scale, kind.scale)
                 column = (

@@ -18,6 +18,11 @@ LARGEST_RECORD = 512 * MIB
 _COPIES_OF_A_RECORD = 8
 
 
+def held_by_an_upload() -> int:
+    """The parts on their way, the one that is handed over, and the one being filled."""
+    return (tuning.PARTS_IN_FLIGHT + 2) * tuning.UPLOAD_PART
+
+
 def default_memory(workers: int) -> int:
     """More workers each get what two would, as long as that leaves half of what is free."""
     for_two = clamp(memory_limit() // 4, LEAST_MEMORY, 4 * GIB)
@@ -58,8 +63,7 @@ class Budget:
             raise UsageError(f"--memory must be at least {_LEAST_WITH_REQUESTS // MIB}M with a URL")
         usable = self.usable - tuning.REQUEST_HELPER * self.can_pool
         usable -= downloads * min(usable // 7, self.workers * tuning.MOST_READ_AHEAD)
-        parts = uploads * (tuning.PARTS_IN_FLIGHT + 2) * tuning.UPLOAD_PART
-        overhead = self.overhead + tuning.REQUESTING_WORKER + parts
+        overhead = self.overhead + tuning.REQUESTING_WORKER + uploads * held_by_an_upload()
         return replace(self, usable=usable, overhead=overhead).fitted()
 
     def fitted(self) -> "Budget":

@@ -166,6 +166,10 @@ class Report(msgspec.Struct, kw_only=True):
         self.checksums = {path: if_unchanged(path, known) for path, known in self.checksums.items()}
 
 
+def spills_in(reports: list[Report]) -> list[Spill]:
+    return [spill for report in reports for spill in report.spills]
+
+
 @dataclass(kw_only=True)
 class Work:
     """What all of a phase's tasks share. Each worker has its own copy."""

@@ -97,9 +97,8 @@ def _by_format(form: str, cell: str) -> datetime:
     """The option is for the whole run, in which other columns or files may be in ISO 8601."""
     with contextlib.suppress(ValueError):
         moment = datetime.strptime(cell, form)
-        if (
-            "%Z" in form and not moment.tzinfo
-        ):  # Python drops the name, and knows the machine's too.
+        # Python drops the name, and knows the machine's too.
+        if "%Z" in form and not moment.tzinfo:
             if not re.search("(?i)utc|gmt", cell):
                 raise ValueError
             moment = moment.replace(tzinfo=UTC)

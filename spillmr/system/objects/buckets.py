@@ -107,9 +107,8 @@ def create(url: str, data: bytes) -> None:
                 if _metadata(url).get(_WRITER) == mark:
                     return None
             except FileNotFoundError:
-                if (
-                    retries_left
-                ):  # S3 also refuses while a rival's write is under way, and may fail.
+                # S3 also refuses while a rival's write is under way, and may fail.
+                if retries_left:
                     continue
             raise
     return None
